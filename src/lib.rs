@@ -1,1 +1,3 @@
 //! kubeporter
+
+pub mod plugin;

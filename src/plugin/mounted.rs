@@ -1,0 +1,132 @@
+//! Mirrors files from the pod's home into a plugin's own.
+
+use std::collections::VecDeque;
+use std::fs::{self, Metadata};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+/// Past this many entries, a directory is linked whole. A pod's home is far smaller; a laptop's is not.
+const MAX_ENTRIES: usize = 1000;
+/// Larger files are programs, not settings, and are linked.
+const MAX_COPIED: u64 = 1 << 20;
+
+/// How a mirror shows the pod's files.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Files {
+    /// As copies, for plugins that write to their settings, which a mounted Secret does not allow.
+    Copied,
+    /// As links, leaving out whatever is named as a cache.
+    Linked,
+}
+
+enum Action {
+    MakeDirectory,
+    Copy(Metadata),
+    Link,
+}
+
+struct Step {
+    from: PathBuf,
+    to: PathBuf,
+    action: Action,
+}
+
+/// A plan for a mirror. Its directories are real, so whatever a plugin adds to them stays its own.
+#[derive(Default)]
+pub(super) struct Mirror(Vec<Step>);
+
+impl Mirror {
+    /// Plans to show `from` at `to`, nearest entries first, leaving out the directory `except`.
+    pub fn add(&mut self, from: &Path, to: &Path, files: Files, except: &Path) {
+        let mut budget = MAX_ENTRIES;
+        let mut queue = VecDeque::from([(from.to_owned(), to.to_owned())]);
+        let root = to;
+        while let Some((from, to)) = queue.pop_front() {
+            let Ok(metadata) = fs::metadata(&from) else { continue };
+            let action = if metadata.is_dir() {
+                let Ok(listing) = fs::read_dir(&from) else { continue };
+                let most = if to == root { usize::MAX } else { budget };
+                let mut names: Vec<_> =
+                    listing.flatten().map(|e| e.file_name()).take(most.saturating_add(1)).collect();
+                if names.len() > most {
+                    Action::Link
+                } else {
+                    budget = budget.saturating_sub(names.len());
+                    names.sort();
+                    names.retain(|name| {
+                        !is_left_out(&name.to_string_lossy(), files) && from.join(name) != except
+                    });
+                    queue.extend(names.iter().map(|name| (from.join(name), to.join(name))));
+                    Action::MakeDirectory
+                }
+            } else if files == Files::Copied && metadata.is_file() && metadata.len() <= MAX_COPIED {
+                Action::Copy(metadata)
+            } else {
+                Action::Link
+            };
+            self.0.push(Step { from, to, action });
+        }
+    }
+
+    /// Changes whenever a file to be copied does.
+    pub fn version(&self) -> String {
+        let stamp = |(path, m): (&Path, &Metadata)| {
+            format!("{path:?} {:?}\n", (m.ino(), m.len(), m.ctime(), m.ctime_nsec()))
+        };
+        self.copied().map(stamp).collect()
+    }
+
+    /// The pod's files that are copied.
+    pub fn copied(&self) -> impl Iterator<Item = (&Path, &Metadata)> {
+        self.0.iter().filter_map(|step| match &step.action {
+            Action::Copy(metadata) => Some((step.from.as_path(), metadata)),
+            _ => None,
+        })
+    }
+
+    /// Makes what is missing, and leaves alone what is there: the plugin may have renewed it.
+    pub fn apply(&self) -> io::Result<()> {
+        // Nothing may be made beneath a link, since that would write to the pod's home.
+        let mut links: Vec<&Path> = Vec::new();
+        for Step { from, to, action } in &self.0 {
+            if links.iter().any(|link| to.starts_with(link)) {
+                continue;
+            }
+            if let Ok(present) = fs::symlink_metadata(to) {
+                if matches!(action, Action::MakeDirectory) && !present.is_dir() {
+                    links.push(to);
+                }
+                continue;
+            }
+            if let Some(parent) = to.parent() {
+                fs::create_dir_all(parent)?;
+            }
+            match action {
+                Action::MakeDirectory => fs::create_dir(to)?,
+                Action::Link => symlink(from, to)?,
+                Action::Copy(metadata) => match fs::read(from) {
+                    Ok(content) => {
+                        let mode = 0o600 | (metadata.mode() & 0o100);
+                        fs::File::options()
+                            .write(true)
+                            .create_new(true)
+                            .mode(mode)
+                            .open(to)?
+                            .write_all(&content)?;
+                    }
+                    // The plugin says better than we can whether it needed the file.
+                    Err(_) => symlink(from, to)?,
+                },
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_left_out(name: &str, files: Files) -> bool {
+    // A Secret volume's visible names are links into its `..data`.
+    name.starts_with("..")
+        || name == "logs"
+        || (files == Files::Linked && name.to_ascii_lowercase().contains("cache"))
+}
