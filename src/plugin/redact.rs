@@ -146,3 +146,50 @@ impl Secrets {
         hidden
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tail(add: impl FnOnce(&mut Secrets), stderr: &str) -> String {
+        let mut secrets = Secrets::default();
+        add(&mut secrets);
+        secrets.tail(stderr.as_bytes())
+    }
+
+    #[test]
+    fn control_characters_go_and_cannot_hide_a_secret() {
+        let stderr = "\x1b[31merror:\x1b[0m\r\n\tbad\0 hun\x1b[1mter\u{202e}2\x07\n";
+        assert_eq!(tail(|secrets| secrets.add("hunter2"), stderr), "error: bad ***");
+    }
+
+    #[test]
+    fn short_values_are_blanked_only_as_words() {
+        let args = ["--profile", "dev", "--pin=12"];
+        let add = |secrets: &mut Secrets| args.iter().for_each(|arg| secrets.add_argument(arg));
+        let said = tail(add, "--profile (dev) on device 123, pin 12");
+        assert_eq!(said, "--profile (***) on device 123, pin ***");
+    }
+
+    #[test]
+    fn overlapping_and_truncated_secrets_are_blanked() {
+        let add =
+            |secrets: &mut Secrets| ["abcdefgh", "efghijkl"].iter().for_each(|value| secrets.add(value));
+        assert_eq!(tail(add, "x abcdefghijkl y"), "x *** y");
+        assert_eq!(tail(|secrets| secrets.add("correct-horse-battery"), "got correct-horse-b…"), "got ***…");
+        assert_eq!(tail(|secrets| secrets.add_output(r#"{"token":"s3cr3t"}"#), "made s3cr3t"), "made ***");
+        assert_eq!(tail(|_| {}, &format!("key {} refused", "a1".repeat(20))), "key *** refused");
+    }
+
+    #[test]
+    fn only_a_bounded_end_is_shown() {
+        let said = tail(|_| {}, &format!("{}the cause", "é ".repeat(100_000)));
+        assert!(said.starts_with("...") && said.ends_with("the cause") && said.len() <= SHOWN + 3, "{said}");
+    }
+
+    #[test]
+    fn a_secret_across_the_cut_is_not_shown() {
+        let stderr = format!("hunter2{}", " ".repeat(SEARCHED - 4));
+        assert_eq!(tail(|secrets| secrets.add("hunter2"), &stderr), "***");
+    }
+}

@@ -67,3 +67,61 @@ fn expiry(text: &str) -> Result<Option<Timestamp>, String> {
         Err(_) => Err("has an expirationTimestamp that is not an RFC 3339 time".into()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use secrecy::ExposeSecret;
+
+    use super::*;
+
+    fn with_status(status: &str) -> String {
+        format!(r#"{{"kind":"ExecCredential","apiVersion":"v","spec":{{}},"status":{{{status}}}}}"#)
+    }
+
+    #[test]
+    fn reads_a_token_and_a_key_pair() {
+        let status = r#""token":"hunter2","clientCertificateData":"c","clientKeyData":"hunter3""#;
+        let reply = Reply::parse(with_status(status).as_bytes(), "v").unwrap();
+        assert!(!format!("{reply:?}").contains("hunter"));
+        let (certificate, key) = reply.key_pair.unwrap();
+        assert_eq!(
+            [reply.token.unwrap().expose_secret(), &certificate, key.expose_secret()],
+            ["hunter2", "c", "hunter3"]
+        );
+    }
+
+    #[test]
+    fn reads_every_way_to_state_an_expiry() {
+        for (stated, seconds) in [
+            (r#""1970-01-01T02:00:05.5+02:00""#, Some(5)),
+            (r#""0001-01-01T00:00:00Z""#, None),
+            (r#""9999-12-31T23:59:59Z""#, None),
+            ("null", None),
+        ] {
+            let stdout = with_status(&format!(r#""token":"t","expirationTimestamp":{stated}"#));
+            let reply = Reply::parse(stdout.as_bytes(), "v").unwrap();
+            assert_eq!(reply.expires.map(Timestamp::as_second), seconds, "{stated}");
+        }
+    }
+
+    #[test]
+    fn errors_say_what_is_wrong_and_quote_nothing() {
+        for (stdout, problem) in [
+            ("\n".into(), "is empty"),
+            ("hunter2".into(), "not JSON"),
+            ("[".repeat(100_000), "not JSON"),
+            (r#""hunter2""#.into(), "not an ExecCredential"),
+            (r#"{"kind":"ExecCredential","apiVersion":"hunter2"}"#.into(), "apiVersion"),
+            (r#"{"kind":"ExecCredential","apiVersion":"v","status":"hunter2"}"#.into(), "neither"),
+            (with_status(r#""token":"""#), "neither"),
+            (with_status(r#""token":["hunter2"]"#), "not a string"),
+            (with_status(r#""token":"hunter2\n""#), "line break"),
+            (with_status(r#""token":"t","clientKeyData":"hunter2""#), "only one"),
+            (with_status(r#""token":"t","expirationTimestamp":"hunter2""#), "RFC 3339"),
+        ] {
+            let error = Reply::parse(stdout.as_bytes(), "v").unwrap_err();
+            let message = format!("{error} {error:?}");
+            assert!(message.contains(problem) && !message.contains("hunter2"), "{message}");
+        }
+    }
+}

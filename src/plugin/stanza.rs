@@ -58,3 +58,15 @@ pub(super) fn base_name(command: &str) -> String {
     let lower = file.to_ascii_lowercase();
     [".exe", ".cmd", ".bat"].iter().find_map(|extension| lower.strip_suffix(extension)).unwrap_or(file).into()
 }
+
+#[cfg(test)]
+impl Stanza {
+    /// A `v1` stanza from a shell-like line: variables, the command, then its arguments.
+    pub(super) fn from_line(line: &str) -> Stanza {
+        let words = shlex::split(line).unwrap();
+        let variable = |word: &String| word.split_once('=').map(|(name, value)| (name.into(), value.into()));
+        let env: Vec<_> = words.iter().map_while(variable).collect();
+        let (command, args) = (words[env.len()].clone(), words[env.len() + 1..].to_vec());
+        Stanza { api_version: API_VERSIONS[0].into(), command, args, env, ..Stanza::default() }
+    }
+}
