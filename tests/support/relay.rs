@@ -23,6 +23,7 @@ pub struct Relay {
 struct Shared {
     settings: Mutex<Settings>,
     accepted: AtomicUsize,
+    lost_bytes: AtomicUsize,
     connections: Mutex<Vec<Weak<Connection>>>,
 }
 
@@ -126,6 +127,11 @@ impl Relay {
         self.shared.accepted.load(SeqCst)
     }
 
+    /// How many bytes it has lost on purpose.
+    pub fn lost_bytes(&self) -> usize {
+        self.shared.lost_bytes.load(SeqCst)
+    }
+
     /// How many connections are open now.
     pub fn open(&self) -> usize {
         self.shared.open().len()
@@ -193,7 +199,8 @@ impl Shared {
                         (false, true) => drop(to.shutdown(Shutdown::Write)),
                         // A client that has left a lost connection needs it no longer.
                         (true, true) if upstream => connection.cut(),
-                        _ => {}
+                        (true, _) => drop(self.lost_bytes.fetch_add(chunk.len(), SeqCst)),
+                        (false, false) => {}
                     }
                 }
             });
