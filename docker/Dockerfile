@@ -42,8 +42,8 @@ RUN install -D -m 0644 -t /out/slim/etc/ssl/certs /etc/ssl/certs/ca-certificates
 FROM build AS plugins
 COPY --from=gke-plugin /usr/lib/google-cloud-sdk/bin/gke-gcloud-auth-plugin /out/plugins/
 COPY --from=kubelogin /usr/local/bin/kubelogin /out/plugins/
-# Azure's build keeps its debug symbols.
-RUN strip /out/plugins/kubelogin
+# Azure's build keeps its symbols, which the size budget has no room for.
+RUN if nm /out/plugins/kubelogin 2>/dev/null | grep -q .; then strip /out/plugins/kubelogin; fi
 
 # DigitalOcean's image is amd64 only, and Nebius has none.
 FROM ${GO_IMAGE} AS vendor-programs
