@@ -1,0 +1,35 @@
+//! Who in the pod may do what.
+
+use serde_json::json;
+
+use crate::pod::{CLI, Pod, WHOAMI};
+use crate::shipped::{IMAGE, manifest, push, restricted, set_env, sidecar};
+use crate::support::{Cluster, Run};
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn only_listed_uids_are_served_and_the_proxys_key_stays_with_the_sidecar() {
+    let namespace = restricted(&Cluster::main().kubeconfig());
+    let mut manifest = manifest("pod.yaml");
+    let spec = &mut manifest["spec"];
+    sidecar(spec)["image"] = format!("{IMAGE}-custom").into();
+    set_env(sidecar(spec), "KUBEPORTER_ALLOW_UID", "1000");
+    set_env(sidecar(spec), "KUBEPORTER_PROXY_PORT", "9754");
+    let mut stranger = spec["containers"][0].clone();
+    stranger["name"] = json!("stranger");
+    stranger["securityContext"]["runAsUser"] = json!(1001);
+    push(&mut spec["containers"], stranger);
+    let pod = Pod::start(&namespace, &manifest);
+
+    assert_eq!(pod.sh(&format!("kubectl --kubeconfig $KUBECONFIG-proxy {WHOAMI}")).ok(), "token-admin");
+    let refusal = pod.exec("stranger", &[CLI, "token"]).fails();
+    assert!(refusal.contains("1001") && refusal.contains("--allow-uid"), "{refusal}");
+
+    let keys_under = |container, dir| {
+        pod.exec(container, &["busybox", "grep", "-rlE", "-e", "-----BEGIN .*PRIVATE KEY-----$", dir]).run().text()
+    };
+    assert_ne!(keys_under("kubeporter", "/var/lib/kubeporter"), "");
+    // The sidecar can read all of the shared volume, whatever the modes.
+    assert_eq!(keys_under("kubeporter", "/run/kubeporter"), "");
+    assert!(pod.sh("ls /var/lib/kubeporter").fails().contains("No such file"));
+}
