@@ -35,7 +35,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
     && install -D -t /out/plugins "$release/kubeporter-eks"
 RUN install -D -m 0644 -t /out/slim/etc/ssl/certs /etc/ssl/certs/ca-certificates.crt \
     && install -D -m 0644 -t /out/slim/usr/share/doc/kubeporter LICENSE \
-    && echo 'kubeporter:x:65532:65532::/var/lib/kubeporter:/sbin/nologin' >/out/slim/etc/passwd \
+    && echo 'kubeporter:x:65532:65532::/home/kubeporter:/sbin/nologin' >/out/slim/etc/passwd \
     && echo 'kubeporter:x:65532:' >/out/slim/etc/group \
     && mkdir /out/empty
 
@@ -71,13 +71,13 @@ COPY --from=plugins /out/plugins/ /usr/local/bin/
 # A stage cannot inherit settings from two bases, so `full` repeats those of `slim`.
 FROM vendor-clis AS full
 COPY --from=build /out/slim/usr/ /usr/
-RUN useradd --uid 65532 --user-group --home-dir /var/lib/kubeporter --shell /usr/sbin/nologin kubeporter \
+RUN useradd --uid 65532 --user-group --create-home --shell /usr/sbin/nologin kubeporter \
     && install -d -o 65532 -g 65532 /var/lib/kubeporter /run/kubeporter
 ARG VERSION=0.1.0
 LABEL org.opencontainers.image.title="kubeporter" \
       org.opencontainers.image.description="A Kubernetes sidecar that serves fresh credentials and port-forward tunnels over a unix socket" \
       org.opencontainers.image.version="${VERSION}"
-ENV KUBEPORTER_DIR=/run/kubeporter KUBEPORTER_STATE_DIR=/var/lib/kubeporter
+ENV HOME=/home/kubeporter KUBEPORTER_DIR=/run/kubeporter KUBEPORTER_STATE_DIR=/var/lib/kubeporter
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/kubeporter"]
 CMD ["serve"]
@@ -91,7 +91,7 @@ LABEL org.opencontainers.image.title="kubeporter" \
       org.opencontainers.image.description="A Kubernetes sidecar that serves fresh credentials and port-forward tunnels over a unix socket" \
       org.opencontainers.image.licenses="Apache-2.0" \
       org.opencontainers.image.version="${VERSION}"
-ENV PATH=/usr/local/bin KUBEPORTER_DIR=/run/kubeporter KUBEPORTER_STATE_DIR=/var/lib/kubeporter
+ENV PATH=/usr/local/bin HOME=/home/kubeporter KUBEPORTER_DIR=/run/kubeporter KUBEPORTER_STATE_DIR=/var/lib/kubeporter
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/kubeporter"]
 CMD ["serve"]

@@ -26,7 +26,9 @@ fn only_listed_uids_are_served_and_the_proxys_key_stays_with_the_sidecar() {
     assert!(refusal.contains("1001") && refusal.contains("--allow-uid"), "{refusal}");
 
     let keys_under = |container, dir| {
-        pod.exec(container, &["busybox", "grep", "-rlE", "-e", "-----BEGIN .*PRIVATE KEY-----$", dir]).run().text()
+        pod.exec(container, &["busybox", "grep", "-rlE", "-e", "-----BEGIN .*PRIVATE KEY-----$", dir])
+            .run()
+            .text()
     };
     assert_ne!(keys_under("kubeporter", "/var/lib/kubeporter"), "");
     // The sidecar can read all of the shared volume, whatever the modes.

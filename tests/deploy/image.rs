@@ -48,7 +48,8 @@ impl Unpacked {
         }
         let roots = std::fs::read_to_string(self.root.path().join("etc/ssl/certs/ca-certificates.crt"));
         assert!(roots.unwrap().matches("BEGIN CERTIFICATE").count() > 100);
-        let label = |name: &str| self.config["Labels"][format!("org.opencontainers.image.{name}")].to_string();
+        let label =
+            |name: &str| self.config["Labels"][format!("org.opencontainers.image.{name}")].to_string();
         assert!(label("title").contains(env!("CARGO_PKG_NAME")));
         assert!(label("version").contains(env!("CARGO_PKG_VERSION")));
         assert!(label("description").contains(env!("CARGO_PKG_DESCRIPTION")));

@@ -14,7 +14,7 @@ fn pid_1_reaps_a_plugins_orphan_and_on_sigterm_drains_and_exits_0() {
     let script = format!(
         "busybox setsid busybox sh -c ': >$HOME/left; exec busybox sleep 600' >/dev/null 2>&1 &
          until [ -e $HOME/left ]; do busybox usleep 1000; done
-         busybox wget -qO- '{}/token?user={}&groups=system:masters&seconds=3600'",
+         busybox wget -qO- '{}/token?user={}&seconds=3600'",
         cluster.issuer(),
         unique("user")
     );
@@ -49,7 +49,8 @@ fn pid_1_reaps_a_plugins_orphan_and_on_sigterm_drains_and_exits_0() {
     pod.assert_never_restarted();
     tunnel.finish().ok();
 
-    let ended = eventually_some("the exit", || pod.sidecar_status()["lastState"]["terminated"]["exitCode"].as_i64());
+    let ended =
+        eventually_some("the exit", || pod.sidecar_status()["lastState"]["terminated"]["exitCode"].as_i64());
     assert_eq!(ended, 0);
     pod.sh(&format!("{CLI} wait --timeout 100s")).ok();
     pod.assert_reaches(&format!("-n default box {}", port::HOSTNAME), "box");
@@ -61,7 +62,8 @@ fn as_a_plain_container_it_is_ready_before_the_controller_starts() {
     let namespace = restricted(&Cluster::main().kubeconfig());
     let mut manifest = manifest("pod-plain-container.yaml");
     manifest["spec"]["restartPolicy"] = json!("Never");
-    manifest["spec"]["containers"][1]["command"] = json!([CLI, "connect", "-n", "default", "box", "hostname"]);
+    manifest["spec"]["containers"][1]["command"] =
+        json!([CLI, "connect", "-n", "default", "box", "hostname"]);
     let pod = Pod::create(&namespace, &manifest);
 
     let ended = eventually_some("the controller's end", || {

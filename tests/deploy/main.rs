@@ -7,6 +7,7 @@ mod support;
 
 mod access;
 mod image;
+mod installed;
 mod lifecycle;
 mod main_job;
 mod own_cluster;

@@ -34,7 +34,8 @@ fn a_controller_with_no_credentials_gets_tokens_kubectl_and_ssh_and_follows_the_
 
     pod.write("/tmp/key", &format!("{}\n", cluster.read("id_ed25519")));
     for name in ["head", "worker"] {
-        let options = format!("-o 'ProxyCommand={CLI} connect %h %p' -o StrictHostKeyChecking=no -i /tmp/key");
+        let options =
+            format!("-o 'ProxyCommand={CLI} connect %h %p' -o StrictHostKeyChecking=no -i /tmp/key");
         assert_eq!(pod.sh(&format!("ssh {options} root@{name} hostname")).ok(), name);
     }
 

@@ -27,7 +27,9 @@ fn a_broken_kubeconfig_is_an_error_and_holds_the_controller_back_until_it_is_men
 
     set_kubeconfig(&namespace, &namespace.kubeconfig());
     pod.wait_ready();
-    eventually("the token", || pod.sh("cat /tmp/first-token").run().text() == namespace.cluster.read("token"));
+    eventually("the token", || {
+        pod.sh("cat /tmp/first-token").run().text() == namespace.cluster.read("token")
+    });
     pod.sh("test -s /var/run/secrets/kubernetes.io/serviceaccount/token").ok();
     assert_eq!(pod.get()["status"]["containerStatuses"][0]["restartCount"], 0);
     pod.assert_never_restarted();

@@ -4,9 +4,12 @@ use serde_json::{Value, json};
 
 use crate::pod::{CLI, Pod, WHOAMI};
 use crate::shipped::{
-    CONTROLLER_IMAGE, IMAGE, copy_of_deploy, grant, helm, helm_example, kustomize_example, manifest, restricted,
+    CONTROLLER_IMAGE, IMAGE, copy_of_deploy, grant, helm, helm_example, kustomize_example, manifest,
+    restricted,
 };
-use crate::support::{Cluster, Kubeconfig, Run, box_pod, clean_command, eventually, port, repository, unique};
+use crate::support::{
+    Cluster, Kubeconfig, Run, box_pod, clean_command, eventually, port, repository, unique,
+};
 
 #[test]
 #[ignore = "needs the test cluster"]
@@ -15,7 +18,13 @@ fn every_form_has_the_sidecar_of_the_plain_manifest() {
     assert_eq!(pod["initContainers"][0]["image"], IMAGE);
     for workload in [kustomize_example(&[]), helm_example()] {
         let spec = &workload["spec"]["template"]["spec"];
-        for part in ["/initContainers", "/volumes", "/securityContext", "/containers/0/env", "/containers/0/volumeMounts"] {
+        for part in [
+            "/initContainers",
+            "/volumes",
+            "/securityContext",
+            "/containers/0/env",
+            "/containers/0/volumeMounts",
+        ] {
             assert_eq!(spec.pointer(part), pod.pointer(part), "{part} of the {}", workload["kind"]);
         }
     }
@@ -39,7 +48,8 @@ fn the_kustomize_example_tunnels_with_the_shipped_roles_and_no_more() {
         "spec": {"selector": {"matchLabels": {"app": "web"}}, "template": template}}));
     workers.kubectl().args(["create", "service", "clusterip", "web", "--tcp=80:11"]).ok();
     let login = json!({"token": cluster.token(&user, &[], 3600)});
-    let namespace = restricted(&Kubeconfig::new().context("jobs", cluster.entry(), login).namespace(&workers.name));
+    let namespace =
+        restricted(&Kubeconfig::new().context("jobs", cluster.entry(), login).namespace(&workers.name));
     let pod = Pod::start(&namespace, &kustomize_example(&[]));
     workers.wait_ready(&["web-0"]);
     let connect = |target: &str| pod.sh(&format!("{CLI} connect {target}")).run();

@@ -21,7 +21,9 @@ fn user(command_line: &str, env: &Value) -> Value {
 /// What the comment at the top of each component asks for, with every endpoint on the pod's loopback.
 fn create_settings(namespace: &Namespace) {
     let config_map = |name: &str, data: Value| {
-        namespace.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}));
+        namespace.apply(
+            &json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}),
+        );
     };
     let keys = "[keys]\naws_access_key_id = KEYFROMSECRET\naws_secret_access_key = made-up\n";
     set_secret(namespace, "kubeporter-aws", "credentials", keys);
@@ -45,7 +47,8 @@ fn start_cloud(pod: &Pod) {
     pod.write("/tmp/cloud", include_str!("cloud"));
     pod.write("/tmp/tls.pem", &format!("{}\n{}\n", cluster.read("server.crt"), cluster.read("server.key")));
     for listen in ["TCP-LISTEN:8080", "OPENSSL-LISTEN:8443,cert=/tmp/tls.pem,verify=0"] {
-        pod.sh(&format!("setsid socat {listen},bind=127.0.0.1,fork 'EXEC:sh /tmp/cloud' >/dev/null 2>&1 &")).ok();
+        pod.sh(&format!("setsid socat {listen},bind=127.0.0.1,fork 'EXEC:sh /tmp/cloud' >/dev/null 2>&1 &"))
+            .ok();
     }
     eventually("both listeners", || pod.sh("netstat -ltn | grep -cE ':(8080|8443) '").run().text() == "2");
 }
@@ -57,8 +60,10 @@ fn decode(text: &str) -> String {
 /// The audience of each service account token that a token service was shown.
 fn audiences_shown(pod: &Pod) -> Vec<String> {
     let claims = pod.sh("grep -oE '[.]eyJ[A-Za-z0-9_-]+' /tmp/requests").ok();
-    let audience = |claims: &str| serde_json::from_str::<Value>(&decode(&claims[1..])).unwrap()["aud"][0].take();
-    let mut audiences: Vec<_> = claims.lines().map(|line| audience(line).as_str().unwrap().to_owned()).collect();
+    let audience =
+        |claims: &str| serde_json::from_str::<Value>(&decode(&claims[1..])).unwrap()["aud"][0].take();
+    let mut audiences: Vec<_> =
+        claims.lines().map(|line| audience(line).as_str().unwrap().to_owned()).collect();
     audiences.sort();
     audiences
 }
@@ -69,14 +74,22 @@ fn each_bundled_plugin_runs_on_credentials_that_only_the_sidecar_has() {
     let server = Cluster::main().entry();
     let namespace = restricted(
         &Kubeconfig::new()
-            .context("eks-keys", server.clone(), user(EKS, &json!([{"name": "AWS_PROFILE", "value": "keys"}])))
+            .context(
+                "eks-keys",
+                server.clone(),
+                user(EKS, &json!([{"name": "AWS_PROFILE", "value": "keys"}])),
+            )
             .context("eks-role", server.clone(), user(EKS, &Value::Null))
             .context("gke", server.clone(), user(GKE, &Value::Null))
             .context("aks", server, user(AKS, &Value::Null)),
     );
     create_settings(&namespace);
-    let mut deployment =
-        kustomize_example(&["aws-secret", "aws-web-identity", "gcp-workload-identity", "azure-workload-identity"]);
+    let mut deployment = kustomize_example(&[
+        "aws-secret",
+        "aws-web-identity",
+        "gcp-workload-identity",
+        "azure-workload-identity",
+    ]);
     for (name, value) in [
         ("AWS_EC2_METADATA_DISABLED", "true"),
         ("AWS_ENDPOINT_URL_STS", "http://127.0.0.1:8080"),

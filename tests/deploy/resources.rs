@@ -24,8 +24,12 @@ impl Usage {
     }
 
     fn read(&self, controller: &str, version_1: &str, version_2: &str) -> String {
-        let path = |tree, file| Path::new("/sys/fs/cgroup").join(tree).join("k8s.io").join(&self.container).join(file);
-        fs::read_to_string(path(controller, version_1)).or_else(|_| fs::read_to_string(path("", version_2))).unwrap()
+        let path = |tree, file| {
+            Path::new("/sys/fs/cgroup").join(tree).join("k8s.io").join(&self.container).join(file)
+        };
+        fs::read_to_string(path(controller, version_1))
+            .or_else(|_| fs::read_to_string(path("", version_2)))
+            .unwrap()
     }
 
     fn memory(&self, version_1: &str, version_2: &str) -> u64 {
@@ -49,8 +53,12 @@ impl Usage {
     }
 
     pub fn report(&self, state: &str) {
-        let (now, peak) = (self.working_set() / MIB, self.memory("memory.max_usage_in_bytes", "memory.peak") / MIB);
-        println!("measured: {state}: {now} MiB now, {peak} MiB at the peak, {} ms of CPU so far", self.processor_ms());
+        let (now, peak) =
+            (self.working_set() / MIB, self.memory("memory.max_usage_in_bytes", "memory.peak") / MIB);
+        println!(
+            "measured: {state}: {now} MiB now, {peak} MiB at the peak, {} ms of CPU so far",
+            self.processor_ms()
+        );
     }
 }
 

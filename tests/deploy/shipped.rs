@@ -86,7 +86,9 @@ pub fn kustomize_example(credentials: &[&str]) -> Value {
 /// Helm, keeping its own files in `copy`.
 pub fn helm(copy: &Path) -> std::process::Command {
     let mut helm = clean_command("helm");
-    helm.current_dir(copy.join("helm")).env("HOME", copy).env("KUBECONFIG", Cluster::main().file("admin.yaml"));
+    helm.current_dir(copy.join("helm"))
+        .env("HOME", copy)
+        .env("KUBECONFIG", Cluster::main().file("admin.yaml"));
     helm
 }
 
