@@ -212,11 +212,17 @@
     --version: word
     --context: name
     --access-token: any
+    --sso-issuer-url: any
+    --sso-client-id: any
+    --sso-local-server-port: ignore
   env:
     DIGITALOCEAN_ACCESS_TOKEN: any
     DIGITALOCEAN_CONTEXT: name
   # Not the whole directory: the cache in it is keyed by cluster, not by account.
   files: [{path: .config/doctl/config.yaml}]
+  login:
+    flags: [--sso-issuer-url]
+    fix: save the kubeconfig again with an API token in place of single sign-on
   hints:
     access token is required: set DIGITALOCEAN_ACCESS_TOKEN on the sidecar, or mount ~/.config/doctl/config.yaml in it
 
@@ -247,7 +253,6 @@
   flags:
     --format: [json]
     --profile: name
-  aliases: {-p: --profile}
   env:
     NEBIUS_PROFILE: name
   files: [{path: .nebius}]

@@ -115,6 +115,9 @@ pub(super) struct Mounted {
 #[serde(deny_unknown_fields)]
 pub(super) struct Login {
     pub mode: Option<Mode>,
+    /// Flags that always mean such a login.
+    #[serde(default)]
+    pub flags: Vec<String>,
     /// Text on stderr that ends the run at once.
     #[serde(default)]
     pub prompts: Vec<String>,

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::entry::{Entry, Kind, Plain, Without};
+use super::entry::{Entry, Kind, Mode, Plain, Without};
 use super::home;
 use super::redact::label;
 use super::refusal::Refusal;
@@ -185,24 +185,31 @@ impl<'a> Vetting<'a> {
     }
 
     fn login(&self) -> Result<(), Refusal> {
-        let Some((login, mode)) = self.entry.login.as_ref().and_then(|l| Some((l, l.mode.as_ref()?))) else {
-            return Ok(());
-        };
+        let Some(login) = &self.entry.login else { return Ok(()) };
+        let flag = login.flags.iter().find(|flag| self.flags.contains_key(flag.as_str()));
+        let by_flag = flag.map(|flag| ("browser".into(), format!("set by {flag}")));
+        match by_flag.or_else(|| self.attended_mode(login.mode.as_ref()?)) {
+            Some((mode, chosen_by)) => {
+                let (plugin, fix) = (self.entry.name.clone(), login.fix.clone());
+                Err(Refusal::NeedsPerson { plugin, mode, chosen_by, fix })
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The login mode in force and where it comes from, if it needs a person.
+    fn attended_mode(&self, mode: &Mode) -> Option<(String, String)> {
         let overridable = !mode.variable_unless.as_deref().is_some_and(|flag| self.flags.contains_key(flag));
         let from = |variables: &Variables, whose: &str| {
             let name = mode.variable.as_ref().filter(|_| overridable)?;
             Some((variables.get(name)?.clone(), format!("set by {whose} {name}")))
         };
         let from_flag = |value: &&str| (value.to_string(), format!("set by {}", mode.flag));
-        let (chosen, chosen_by) = from(&self.vetted.env, "the stanza's")
+        from(&self.vetted.env, "the stanza's")
             .or_else(|| from(self.pod, "the sidecar's"))
             .or_else(|| self.flags.get(mode.flag.as_str()).map(from_flag))
-            .unwrap_or_else(|| (mode.default.clone(), "the default".into()));
-        if !mode.need_a_person.contains(&chosen) {
-            return Ok(());
-        }
-        let (plugin, fix) = (self.entry.name.clone(), login.fix.clone());
-        Err(Refusal::NeedsPerson { plugin, mode: chosen, chosen_by, fix })
+            .or_else(|| Some((mode.default.clone(), "the default".into())))
+            .filter(|(chosen, _)| mode.need_a_person.contains(chosen))
     }
 
     /// What is wrong with turning on `switch`, given the rest of the stanza.

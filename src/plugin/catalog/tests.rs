@@ -177,10 +177,15 @@ fn the_pod_chooses_files_and_hosts() {
 }
 
 #[test]
-fn a_login_that_needs_a_person_follows_kubelogins_precedence() {
+fn a_login_that_needs_a_person_is_named_with_what_chose_it() {
     for (pod_mode, line, chosen_by) in [
         (None, "kubelogin get-token --server-id s", Some("the default")),
         (None, "kubelogin get-token --login spn -l interactive", Some("--login")),
+        (
+            None,
+            "doctl kubernetes cluster kubeconfig exec-credential --sso-issuer-url=u 1",
+            Some("--sso-issuer"),
+        ),
         (None, "AAD_LOGIN_METHOD=msi kubelogin get-token --login devicecode", None),
         (Some("workloadidentity"), "kubelogin get-token --login devicecode", None),
         (Some("devicecode"), "kubelogin get-token --login msi", Some("the sidecar's AAD_LOGIN_METHOD")),
