@@ -243,7 +243,7 @@
     SUPPRESS_LABEL_WARNING: word
   files: [{path: .oci}]
   login:
-    prompts: [oci session authenticate, re-authenticate, Could not find config file]
+    prompts: [Do you want to re-authenticate, Could not find config file]
     fix: mount a ~/.oci with an API key in the sidecar, or set OCI_CLI_AUTH on it to a principal that the pod has
 
 - name: nebius
@@ -271,7 +271,9 @@
     --insecure: switch
   env:
     TELEPORT_HOME: ignore
+  # Or the proxy that a stanza names could have tsh download and run another release of itself.
+  defaults: {TELEPORT_TOOLS_VERSION: "off"}
   files: [{path: .tsh, variable: TELEPORT_HOME}]
   login:
-    prompts: [Not logged in, tsh login, If browser window does not open, Enter password, not a terminal]
+    prompts: [Not logged in, If browser window does not open, Enter password, not a terminal]
     fix: mount a ~/.tsh with a live session in the sidecar, or use a kubeconfig written by Teleport's Machine ID

@@ -26,6 +26,8 @@ pub(super) struct Entry {
     pub env: BTreeMap<String, Kind>,
     /// Arguments given to every run.
     pub add: Vec<String>,
+    /// Variables given to every run, unless the pod or the stanza sets them.
+    pub defaults: BTreeMap<String, String>,
     /// Each switch, with the flags and variables that it would silently cancel.
     pub conflicts: BTreeMap<String, Vec<String>>,
     pub without: Option<Without>,
@@ -118,7 +120,7 @@ pub(super) struct Login {
     /// Flags that always mean such a login.
     #[serde(default)]
     pub flags: Vec<String>,
-    /// Text on stderr that ends the run at once.
+    /// Output that ends the run at once.
     #[serde(default)]
     pub prompts: Vec<String>,
     pub fix: String,

@@ -62,19 +62,23 @@ impl Process {
         let pipes = self.child.stdout.take().zip(self.child.stderr.take());
         let (mut out, mut err) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
         let (mut out_open, mut err_open, mut status) = (true, true, None);
-        let longest_prompt = prompts.iter().map(String::len).max().unwrap_or(0);
         let mut deadline = pin!(sleep(timeout));
         while out_open || err_open || status.is_none() {
             tokio::select! {
                 // Output that is already waiting is read even if the deadline has passed meanwhile.
                 biased;
-                read = out.read_buf(stdout), if out_open => out_open = read? > 0,
+                read = out.read_buf(stdout), if out_open => {
+                    let read = read?;
+                    out_open = read > 0;
+                    // A credential may hold any text.
+                    if !stdout.trim_ascii_start().starts_with(b"{") && has_new_prompt(stdout, read, prompts) {
+                        return Ok(Ending::Prompted);
+                    }
+                }
                 read = err.read_buf(stderr), if err_open => {
                     let read = read?;
                     err_open = read > 0;
-                    let recent = &stderr[stderr.len().saturating_sub(read + longest_prompt)..];
-                    let recent = String::from_utf8_lossy(recent);
-                    if prompts.iter().any(|prompt| recent.contains(prompt)) {
+                    if has_new_prompt(stderr, read, prompts) {
                         return Ok(Ending::Prompted);
                     }
                 }
@@ -90,6 +94,13 @@ impl Process {
         }
         Ok(status.map_or(Ending::TimedOut, Ending::Exited))
     }
+}
+
+/// Whether a prompt ends within the last `read` bytes of `output`.
+fn has_new_prompt(output: &[u8], read: usize, prompts: &[String]) -> bool {
+    prompts.iter().any(|prompt| {
+        String::from_utf8_lossy(&output[output.len().saturating_sub(read + prompt.len())..]).contains(prompt)
+    })
 }
 
 impl Drop for Process {

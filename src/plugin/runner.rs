@@ -206,7 +206,8 @@ impl Setting {
             .args(&entry.add)
             .args(instead.map(|without| &without.add))
             .args(&given.args);
-        command.env_clear().envs(self.pod.iter().filter(|(name, _)| !home::is_reserved(name)));
+        command.env_clear().envs(&entry.defaults);
+        command.envs(self.pod.iter().filter(|(name, _)| !home::is_reserved(name)));
         command.envs(home.env).envs(&given.env).env("KUBERNETES_EXEC_INFO", &given.exec_info);
         let process = Process::spawn(command.current_dir(home.path));
         let process =

@@ -120,6 +120,15 @@ async fn a_plugin_gets_exec_info_both_sets_of_variables_and_no_stdin() {
 }
 
 #[tokio::test]
+async fn the_catalogs_default_variables_yield_to_the_pods() {
+    let mut pod = Pod::new();
+    pod.install("tsh", "reply $TELEPORT_TOOLS_VERSION");
+    assert_eq!(pod.token("tsh kube credentials").await, "off");
+    pod.set("TELEPORT_TOOLS_VERSION", "18.0.0");
+    assert_eq!(pod.token("tsh kube credentials").await, "18.0.0");
+}
+
+#[tokio::test]
 async fn the_program_is_looked_up_on_each_run() {
     let pod = Pod::new();
     let gke = "gke-gcloud-auth-plugin";
@@ -143,6 +152,8 @@ async fn the_program_is_looked_up_on_each_run() {
 async fn the_process_group_is_killed_however_the_run_ends() {
     for (script, timeout, outcome) in [
         ("reply done", PATIENCE, "Ok("),
+        ("reply Password:", PATIENCE, "Ok("),
+        ("echo Password:; wait", PATIENCE, "NeedsPerson"),
         ("exit 3", PATIENCE, "Failed"),
         ("wait", Duration::from_secs(3), "TimedOut"),
         ("yes", PATIENCE, "TooMuchOutput"),
