@@ -1,2 +1,5 @@
-//! x
-fn main() {}
+//! The `kubeporter` binary.
+
+fn main() -> std::process::ExitCode {
+    kubeporter::cli::main()
+}

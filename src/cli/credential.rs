@@ -1,0 +1,69 @@
+//! `token` and `credential`.
+
+use std::{env, time::Duration};
+
+use clap::Args;
+use serde_json::Value;
+
+use super::{Outcome, output::print};
+use crate::{
+    api::{self, CredentialQuery},
+    client::Client,
+    text::duration,
+    volume::Volume,
+};
+
+/// Longer than the kubelet's first few restart back-offs. After one failed call, the Python client never asks again.
+const RESTART_TIME: Duration = Duration::from_secs(120);
+
+#[derive(Args)]
+pub struct Token {
+    /// The context [default: the current one]
+    #[arg(long)]
+    context: Option<String>,
+}
+
+impl Token {
+    pub async fn run(self, volume: &Volume) -> Outcome {
+        let query = CredentialQuery { context: self.context, ..CredentialQuery::default() };
+        let answer: api::Token = Client::new(volume, Duration::ZERO).get_json("/v1/token", &query).await?;
+        print(answer.token + "\n")
+    }
+}
+
+#[derive(Args)]
+pub struct Credential {
+    /// The context [default: the current one]
+    #[arg(long, conflicts_with = "user")]
+    context: Option<String>,
+    /// A user instead of a context, as the published kubeconfigs ask
+    #[arg(long)]
+    user: Option<String>,
+    /// Print the API proxy's local token instead
+    #[arg(long)]
+    proxy: bool,
+    /// How long to wait for a sidecar that is restarting [default: 2m, if one has served this directory]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    wait: Option<Duration>,
+}
+
+impl Credential {
+    pub async fn run(self, volume: &Volume) -> Outcome {
+        let request: Value = match env::var("KUBERNETES_EXEC_INFO").ok().filter(|text| !text.is_empty()) {
+            Some(text) => serde_json::from_str(&text).map_err(|_| "KUBERNETES_EXEC_INFO is not JSON")?,
+            None => Value::Null,
+        };
+        let cluster =
+            request["spec"]["cluster"]["config"]["cluster"].as_str().filter(|_| self.user.is_some());
+        let query = CredentialQuery {
+            context: self.context,
+            user: self.user,
+            cluster: cluster.map(Into::into),
+            api_version: request["apiVersion"].as_str().map(Into::into),
+            proxy: self.proxy,
+        };
+        let patience =
+            self.wait.unwrap_or(if volume.lock().exists() { RESTART_TIME } else { Duration::ZERO });
+        print(Client::new(volume, patience).get("/v1/credential", &query).await?)
+    }
+}

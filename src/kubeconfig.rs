@@ -1,0 +1,198 @@
+//! Loads kubeconfigs with the meaning that client-go gives them, and watches them.
+
+mod files;
+mod in_cluster;
+mod legacy;
+mod merge;
+mod parse;
+mod server;
+mod user;
+mod watch;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+pub use files::{default_paths, environment_fingerprint, fingerprint, never_updates};
+pub use in_cluster::{IN_CLUSTER, Pod};
+pub use server::{Server, ServerPattern};
+pub use user::{Impersonation, Login, Secrets};
+pub use watch::Watcher;
+
+use self::{files::Files, merge::Merged};
+use crate::{plugin::Catalog, text::is_dns_label};
+
+/// Why a kubeconfig could not be loaded. It never quotes the file.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Error {
+    #[error("no kubeconfig at {0:?}; mount one there, or name it with --kubeconfig")]
+    Missing(Vec<PathBuf>),
+    #[error("cannot load the kubeconfig {file:?}: {cause}")]
+    Broken { file: PathBuf, cause: String },
+}
+
+/// What a kubeconfig is trusted with.
+#[derive(Clone)]
+pub struct Policy {
+    /// The plugins that it may run.
+    pub catalog: Catalog,
+    /// The servers that it may name; any, if empty.
+    pub servers: Vec<ServerPattern>,
+    /// Where a `tokenFile` may be, besides the kubeconfig's own directory.
+    pub token_dirs: Vec<PathBuf>,
+}
+
+/// Everything that decides where requests go and who they are from.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Access {
+    /// The API server.
+    pub server: Arc<Server>,
+    /// How the user proves who they are.
+    pub login: Login,
+    /// Who they then act as.
+    pub impersonation: Option<Impersonation>,
+}
+
+/// One context, checked.
+pub struct Context {
+    /// The file that defines it; the pod's own context has none.
+    pub file: Option<PathBuf>,
+    /// The name of its cluster.
+    pub cluster: String,
+    /// The name of its user, or empty.
+    pub user: String,
+    /// Its namespace, if it names one.
+    pub namespace: Option<String>,
+    /// How to use it, or why it cannot be used and the fix.
+    pub access: Result<Access, String>,
+}
+
+/// The merged files.
+#[derive(Default)]
+pub struct Kubeconfig {
+    /// `current-context`.
+    pub current: Option<String>,
+    /// The contexts by name.
+    pub contexts: BTreeMap<String, Context>,
+    /// The clusters by name; `None` for one that cannot be used.
+    pub clusters: BTreeMap<String, Option<Arc<Server>>>,
+    /// The users by name, without their secrets.
+    pub users: BTreeMap<String, User>,
+    /// See [`fingerprint`].
+    pub fingerprint: String,
+}
+
+/// What may be published about a user.
+pub struct User {
+    /// Whether it has a credential of any kind.
+    pub authenticates: bool,
+    /// Who it acts as.
+    pub impersonation: Option<Impersonation>,
+}
+
+/// Loads a list of files, again and again.
+pub struct Loader {
+    paths: Vec<PathBuf>,
+    /// Whether the pod's own context is enough, because nobody named a file.
+    optional: bool,
+    policy: Policy,
+    pod: Option<Pod>,
+    files: Files,
+}
+
+impl Loader {
+    /// A loader for `paths`, or for kubectl's default ones.
+    pub fn new(paths: Option<Vec<PathBuf>>, policy: Policy, pod: Option<Pod>) -> Self {
+        let optional = paths.is_none() && pod.is_some();
+        Self { paths: paths.unwrap_or_else(default_paths), optional, policy, pod, files: Files::default() }
+    }
+
+    /// The files that it merges.
+    pub fn paths(&self) -> &[PathBuf] {
+        &self.paths
+    }
+
+    /// Reads the files and all that they refer to. A fault in one context stays in that context.
+    pub fn load(&mut self) -> Result<Kubeconfig, Error> {
+        self.files.forget_reads();
+        let merged = merge::merge(&self.paths, &mut self.files)?;
+        if !merged.found && !self.optional {
+            return Err(Error::Missing(self.paths.clone()));
+        }
+        self.optional &= !merged.found;
+        let kubeconfig = self.resolve(&merged);
+        self.files.finish_load();
+        Ok(kubeconfig)
+    }
+
+    fn resolve(&mut self, merged: &Merged) -> Kubeconfig {
+        let own = self.pod.as_ref().and_then(|pod| pod.context(&mut self.files));
+        let own_server = own.as_ref().and_then(|own| own.access.as_ref().ok()).map(|access| &*access.server);
+        let servers: BTreeMap<_, _> = (merged.clusters.iter())
+            .map(|(name, cluster)| {
+                let server = Server::read(cluster, &mut self.files)
+                    .map(|server| in_cluster::instead_of_loopback(server, own_server))
+                    .and_then(|server| server.allowed_by(&self.policy.servers));
+                (name, server.map(Arc::new).map_err(|cause| format!("cluster {name:?}: {cause}")))
+            })
+            .collect();
+
+        let mut contexts = BTreeMap::new();
+        for (name, merge::Entry { file, value: context }) in &merged.contexts {
+            let user = context.user.clone().unwrap_or_default();
+            let access = match (servers.get(&context.cluster), &context.namespace) {
+                (_, Some(namespace)) if !is_dns_label(namespace) => {
+                    Err(format!("its namespace {namespace:?} is not a valid name; correct it in {file:?}"))
+                }
+                (None, _) => Err(undefined("cluster", &context.cluster, file)),
+                (Some(Err(cause)), _) => Err(cause.clone()),
+                (Some(Ok(server)), _) => self.access(merged, server, &user, file),
+            };
+            let (cluster, namespace) = (context.cluster.clone(), context.namespace.clone());
+            contexts.insert(
+                name.clone(),
+                Context { file: Some(file.to_path_buf()), cluster, user, namespace, access },
+            );
+        }
+        if let Some(own) = own {
+            contexts.entry(IN_CLUSTER.into()).or_insert(own);
+        }
+        Kubeconfig {
+            current: merged.current.clone(),
+            contexts,
+            clusters: servers.into_iter().map(|(name, server)| (name.clone(), server.ok())).collect(),
+            users: merged
+                .users
+                .iter()
+                .map(|(name, user)| (name.clone(), user::outline(&user.value)))
+                .collect(),
+            fingerprint: self.files.fingerprint(&self.paths),
+        }
+    }
+
+    fn access(
+        &mut self,
+        merged: &Merged,
+        server: &Arc<Server>,
+        name: &str,
+        file: &Path,
+    ) -> Result<Access, String> {
+        let (login, impersonation) = match merged.users.get(name) {
+            Some(user) => (
+                user::login(user, server, &self.policy, &mut self.files)
+                    .map_err(|cause| format!("user {name:?}: {cause}"))?,
+                user::outline(&user.value).impersonation,
+            ),
+            None if name.is_empty() || !server.tls => (Login::Anonymous, None),
+            None => return Err(undefined("user", name, file)),
+        };
+        Ok(Access { server: server.clone(), login, impersonation })
+    }
+}
+
+fn undefined(kind: &str, name: &str, file: &Path) -> String {
+    format!("its {kind} {name:?} is not defined; add it, or correct the context in {file:?}")
+}

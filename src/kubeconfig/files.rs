@@ -1,0 +1,194 @@
+//! Reads files, and remembers what it saw so that a change shows by content.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    env,
+    ffi::OsString,
+    fs::File,
+    io::{self, Read},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxAttributes, StatxFlags};
+use secrecy::SecretString;
+
+use crate::text::digest;
+
+/// The most that is read from a kubeconfig or a file that it names.
+pub const LARGEST: usize = 16 << 20;
+
+/// What one read saw: a digest of the file's identity and content, or why it failed.
+pub type Sighting = Result<String, io::ErrorKind>;
+
+#[derive(Default)]
+pub struct Files {
+    seen: BTreeMap<PathBuf, Sighting>,
+    /// So that a file shared by every context is read once per load.
+    texts: HashMap<PathBuf, Arc<str>>,
+    last_good_tokens: HashMap<PathBuf, SecretString>,
+    /// The kubeconfigs that have had content.
+    pub were_filled: Vec<PathBuf>,
+}
+
+impl Files {
+    pub fn forget_reads(&mut self) {
+        self.seen.clear();
+    }
+
+    /// Lets go of what only the load that has just succeeded needed, or no longer did.
+    pub fn finish_load(&mut self) {
+        self.last_good_tokens.retain(|path, _| self.seen.contains_key(path));
+        self.texts.clear();
+    }
+
+    /// The text of a file, which editors may have saved as UTF-16 or with a byte-order mark.
+    pub fn read_once(&mut self, path: &Path) -> io::Result<String> {
+        let read = read(path);
+        self.seen.insert(path.into(), sighting(&read));
+        Ok(encoding_rs::UTF_8.decode(&read?.0).0.into_owned())
+    }
+
+    pub fn read(&mut self, path: &Path) -> io::Result<Arc<str>> {
+        if let Some(text) = self.texts.get(path) {
+            return Ok(text.clone());
+        }
+        let text: Arc<str> = self.read_once(path)?.into();
+        self.texts.insert(path.into(), text.clone());
+        Ok(text)
+    }
+
+    /// A token file's trimmed content, or its last good content while it is empty or unreadable.
+    pub fn token(&mut self, path: &Path) -> io::Result<SecretString> {
+        let read = self.read(path).and_then(|text| match text.trim() {
+            "" => Err(io::Error::other("it is empty")),
+            token => Ok(SecretString::from(token)),
+        });
+        if let Ok(token) = &read {
+            self.last_good_tokens.insert(path.into(), token.clone());
+        }
+        read.or_else(|error| self.last_good_tokens.get(path).cloned().ok_or(error))
+    }
+
+    pub fn forget_token(&mut self, path: &Path) {
+        self.last_good_tokens.remove(path);
+    }
+
+    /// The PEM of a `field` that comes either as a file beside `kubeconfig` or as `field-data`.
+    pub fn pem(
+        &mut self,
+        field: &str,
+        path: Option<&str>,
+        data: Option<&str>,
+        kubeconfig: &Path,
+    ) -> Result<Option<String>, String> {
+        match (path, data) {
+            (Some(_), Some(_)) => Err(format!("it has both {field} and {field}-data; keep one")),
+            (Some(path), None) => {
+                let path = beside(kubeconfig, path);
+                let text = self.read(&path).map_err(|error| {
+                    format!(
+                        "cannot read its {field} {}: {error}; mount that file too, \
+                         or embed it with `kubectl config view --flatten`",
+                        shown(&path)
+                    )
+                })?;
+                Ok(Some(text.to_string()))
+            }
+            (None, Some(data)) => {
+                let bytes = STANDARD
+                    .decode(data.split_whitespace().collect::<String>())
+                    .map_err(|_| format!("its {field}-data is not base64; encode the whole PEM file"))?;
+                Ok(Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned()))
+            }
+            (None, None) => Ok(None),
+        }
+    }
+
+    pub fn seen(&self) -> &BTreeMap<PathBuf, Sighting> {
+        &self.seen
+    }
+
+    pub fn fingerprint(&self, paths: &[PathBuf]) -> String {
+        digest(paths.iter().filter_map(|path| self.seen.get(path)?.as_ref().ok()))
+    }
+}
+
+fn read(path: &Path) -> io::Result<(Vec<u8>, std::fs::Metadata)> {
+    // Without NONBLOCK, opening a FIFO would wait for a writer.
+    let file = File::from(rustix::fs::open(path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?);
+    let metadata = file.metadata()?;
+    if !metadata.is_file() && path != "/dev/null" {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let mut bytes = Vec::with_capacity((metadata.len() as usize).min(LARGEST) + 1);
+    if metadata.len() > LARGEST as u64 || file.take(LARGEST as u64 + 1).read_to_end(&mut bytes)? > LARGEST {
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than the limit of 16 MiB"));
+    }
+    Ok((bytes, metadata))
+}
+
+fn sighting(read: &io::Result<(Vec<u8>, std::fs::Metadata)>) -> Sighting {
+    let (bytes, file) = read.as_ref().map_err(io::Error::kind)?;
+    Ok(digest([&file.dev().to_be_bytes()[..], &file.ino().to_be_bytes(), bytes]))
+}
+
+pub fn look(path: &Path) -> Sighting {
+    sighting(&read(path))
+}
+
+/// A digest that two processes share only if `paths` are the very same files, with the same content.
+pub fn fingerprint(paths: &[PathBuf]) -> String {
+    digest(paths.iter().filter_map(|path| look(path).ok()))
+}
+
+/// `path` as the kubeconfig that holds it means it.
+pub fn beside(kubeconfig: &Path, path: &str) -> PathBuf {
+    kubeconfig.with_file_name("").join(path)
+}
+
+/// A path for a message. People paste a key or a token where its path belongs.
+pub fn shown(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let pasted = text.len() > 255 || text.contains('\n') || text.contains("PRIVATE KEY");
+    if pasted { "(the value looks like content, not a path)".into() } else { format!("{text:?}") }
+}
+
+/// The files that kubectl reads when given none.
+pub fn default_paths() -> Vec<PathBuf> {
+    match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
+        Some(list) => env::split_paths(&list).filter(|path| path != "").collect(),
+        None => vec![Path::new(&env::var_os("HOME").unwrap_or_default()).join(".kube/config")],
+    }
+}
+
+/// A warning, if the file is a mount of its own, as a `subPath` is. The kubelet never updates those.
+pub fn never_updates(path: &Path) -> Option<String> {
+    let file = rustix::fs::statx(CWD, path, AtFlags::empty(), StatxFlags::empty()).ok()?;
+    (file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) && path.is_file()).then(|| {
+        format!("{path:?} is a subPath mount, so it can never update; mount the whole Secret as a directory instead")
+    })
+}
+
+/// A digest of the variables by which a cloud plugin chooses its identity.
+pub fn environment_fingerprint() -> String {
+    const PREFIXES: [&str; 10] = [
+        "AWS_",
+        "CLOUDSDK_",
+        "GOOGLE_",
+        "AZURE_",
+        "AAD_",
+        "ARM_",
+        "DIGITALOCEAN_",
+        "OCI_",
+        "NEBIUS_",
+        "TELEPORT_",
+    ];
+    let chooses = |name: &OsString| {
+        PREFIXES.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+    };
+    let variables: BTreeMap<_, _> = env::vars_os().filter(|(name, _)| chooses(name)).collect();
+    digest(variables.iter().flat_map(|(name, value)| [name.as_encoded_bytes(), value.as_encoded_bytes()]))
+}

@@ -1,0 +1,85 @@
+//! Merges a list of files: the first to define a name wins the whole entry.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    io::ErrorKind,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use kube::config::{AuthInfo, Cluster, Context};
+
+use super::{Error, files::Files, parse::parse};
+
+/// An entry, with the file that its relative paths start from.
+pub struct Entry<T> {
+    pub file: Arc<Path>,
+    pub value: T,
+}
+
+#[derive(Default)]
+pub struct Merged {
+    pub found: bool,
+    pub current: Option<String>,
+    pub clusters: BTreeMap<String, Entry<Cluster>>,
+    pub users: BTreeMap<String, Entry<AuthInfo>>,
+    pub contexts: BTreeMap<String, Entry<Context>>,
+}
+
+pub fn merge(paths: &[PathBuf], files: &mut Files) -> Result<Merged, Error> {
+    let mut merged = Merged::default();
+    for path in paths {
+        let text = match files.read_once(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
+            other => other.map_err(|error| error.to_string()),
+        };
+        text.and_then(|text| refuse_truncated(text, path, files))
+            .and_then(|text| merged.add(&text, &path.as_path().into()))
+            .map_err(|cause| Error::Broken { file: path.clone(), cause })?;
+    }
+    Ok(merged)
+}
+
+/// An empty file is a valid kubeconfig, but one that has become empty is about to be written.
+fn refuse_truncated(text: String, path: &PathBuf, files: &mut Files) -> Result<String, String> {
+    match (text.trim().is_empty(), files.were_filled.contains(path)) {
+        (true, true) => {
+            return Err("it has become empty; to remove every context, write `contexts: []`".into());
+        }
+        (false, false) => files.were_filled.push(path.clone()),
+        _ => {}
+    }
+    Ok(text)
+}
+
+impl Merged {
+    fn add(&mut self, text: &str, file: &Arc<Path>) -> Result<(), String> {
+        let config = parse(text)?;
+        self.found = true;
+        self.current = self.current.take().or(config.current_context);
+        add(
+            &mut self.clusters,
+            "cluster",
+            file,
+            config.clusters.into_iter().map(|it| (it.name, it.cluster)),
+        )?;
+        add(&mut self.users, "user", file, config.auth_infos.into_iter().map(|it| (it.name, it.auth_info)))?;
+        add(&mut self.contexts, "context", file, config.contexts.into_iter().map(|it| (it.name, it.context)))
+    }
+}
+
+fn add<T: Default>(
+    merged: &mut BTreeMap<String, Entry<T>>,
+    kind: &str,
+    file: &Arc<Path>,
+    entries: impl Iterator<Item = (String, Option<T>)>,
+) -> Result<(), String> {
+    let mut names = HashSet::new();
+    for (name, value) in entries {
+        if !names.insert(name.clone()) {
+            return Err(format!("it defines the {kind} {name:?} twice; remove or rename one"));
+        }
+        merged.entry(name).or_insert_with(|| Entry { file: file.clone(), value: value.unwrap_or_default() });
+    }
+    Ok(())
+}

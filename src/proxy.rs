@@ -1,0 +1,107 @@
+//! The API proxy: relays a caller's request to a cluster under that cluster's credential.
+
+mod keys;
+
+use std::time::Duration;
+
+use http::{HeaderMap, Request, Response, StatusCode, header};
+use http_body_util::{BodyExt, Either, Full};
+use hyper::body::{Body as _, Incoming};
+use hyper_util::rt::TokioIo;
+pub use keys::{Bearer, Keys};
+
+use crate::{
+    cluster::{self, Body, Cluster},
+    drain::Drain,
+    text::{causes, digest},
+};
+
+/// A body up to the API server's own limit is held, so that it can be sent again after a 401.
+const LARGEST_HELD: u64 = 3 << 20;
+const BODY_DEADLINE: Duration = Duration::from_secs(60);
+
+/// Why a request was not relayed.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Error {
+    #[error("it impersonates a user, and callers may not change whom; drop --as and --as-group")]
+    Impersonation,
+    #[error("the path has a `.` or `..` segment, or is not valid; send the plain path")]
+    Path,
+    #[error("the request's body did not arrive: {0}")]
+    Body(String),
+    #[error(transparent)]
+    Cluster(#[from] cluster::Error),
+}
+
+/// The path under which the TCP listener serves the cluster entry called `name`.
+/// Clients key their discovery cache by it, and no client rewrites these characters.
+pub fn cluster_prefix(name: &str) -> String {
+    format!("/clusters/{}", &digest([name])[..16])
+}
+
+/// Relays `request` to `path_and_query` on `cluster`.
+pub async fn relay(
+    cluster: &Cluster,
+    mut request: Request<Incoming>,
+    path_and_query: &str,
+    drain: &Drain,
+) -> Result<Response<Body>, Error> {
+    let caller = request.headers().contains_key(header::UPGRADE).then(|| hyper::upgrade::on(&mut request));
+    let (mut head, body) = request.into_parts();
+    head.uri = path_and_query.try_into().map_err(|_| Error::Path)?;
+    if !head.uri.path().starts_with('/') || escapes_prefix(head.uri.path()) {
+        return Err(Error::Path);
+    }
+    if cluster.access.impersonation.is_some()
+        && head.headers.keys().any(|name| name.as_str().starts_with("impersonate-"))
+    {
+        return Err(Error::Impersonation);
+    }
+    drop_hop_by_hop(&mut head.headers, caller.is_some());
+    head.headers.remove(header::EXPECT);
+
+    let mut response = cluster.send(Request::from_parts(head, hold_if_small(body).await?)).await?;
+    let upgraded = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+    drop_hop_by_hop(response.headers_mut(), upgraded);
+    if let Some(caller) = caller.filter(|_| upgraded) {
+        let (server, held) = (hyper::upgrade::on(&mut response), drain.clone());
+        drain.spawn(async move {
+            if let Ok((caller, server)) = tokio::try_join!(caller, server) {
+                let (mut caller, mut server) = (TokioIo::new(caller), TokioIo::new(server));
+                held.until_forced(tokio::io::copy_bidirectional_with_sizes(
+                    &mut caller,
+                    &mut server,
+                    32 << 10,
+                    32 << 10,
+                ))
+                .await;
+            }
+        });
+    }
+    Ok(response.map(Either::Right))
+}
+
+/// Behind a gateway such as Rancher's, `..` would lead to another cluster.
+fn escapes_prefix(path: &str) -> bool {
+    let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    decoded.split('/').any(|segment| segment == "." || segment == "..")
+}
+
+async fn hold_if_small(body: Incoming) -> Result<Body, Error> {
+    if body.size_hint().exact().is_none_or(|length| length > LARGEST_HELD) {
+        return Ok(Either::Right(body));
+    }
+    let whole = tokio::time::timeout(BODY_DEADLINE, body.collect()).await;
+    let whole = whole.map_err(|_| Error::Body("it took over a minute".into()))?;
+    Ok(Either::Left(Full::new(whole.map_err(|error| Error::Body(causes(&error)))?.to_bytes())))
+}
+
+fn drop_hop_by_hop(headers: &mut HeaderMap, upgrading: bool) {
+    for name in ["connection", "keep-alive", "proxy-connection", "proxy-authorization", "te"] {
+        headers.remove(name);
+    }
+    if upgrading {
+        headers.insert(header::CONNECTION, header::HeaderValue::from_static("Upgrade"));
+    }
+}

@@ -1,0 +1,76 @@
+//! Small conversions to and from text.
+
+use std::{error::Error, time::Duration};
+
+use aws_lc_rs::digest::{Context, SHA256};
+
+/// An error and its causes, on one line.
+pub fn causes(error: &(dyn Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |&error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+/// Text from elsewhere, made safe for one line of a log or a terminal.
+pub fn one_line(text: &str) -> String {
+    text.trim().chars().take(2000).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+/// The SHA-256 of a list of values, in hex.
+pub fn digest(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
+    let mut context = Context::new(&SHA256);
+    for part in parts {
+        context.update(&(part.as_ref().len() as u64).to_be_bytes());
+        context.update(part.as_ref());
+    }
+    hex::encode(context.finish())
+}
+
+/// A duration as kubectl writes one, such as `500ms` or `1m30s`.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    // Bounded, so that adding it to the present cannot overflow.
+    const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+    let parsed = if text == "0" { Ok(jiff::SignedDuration::ZERO) } else { text.parse() };
+    let duration = parsed.ok().and_then(|signed| Duration::try_from(signed).ok());
+    duration
+        .map(|duration| duration.min(LONGEST))
+        .ok_or_else(|| format!("{text:?} is not a duration; write one like 500ms, 30s or 1m30s"))
+}
+
+/// Whether `name` is an RFC 1123 label, as a namespace must be.
+pub fn is_dns_label(name: &str) -> bool {
+    (1..=63).contains(&name.len())
+        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        && !name.starts_with('-')
+        && !name.ends_with('-')
+}
+
+/// Whether `name` is a plain, visible file name.
+pub fn is_file_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_read_as_in_kubectl() {
+        for (text, millis) in [("0", 0), ("0s", 0), ("500ms", 500), ("1.5s", 1500), ("1m0s", 60_000)] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)));
+        }
+        for text in ["", "5", "-1s", "soon"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_digest_tells_where_one_part_ends() {
+        assert_ne!(digest(["ab", "c"]), digest(["a", "bc"]));
+    }
+
+    #[test]
+    fn foreign_text_cannot_start_a_line_or_move_the_cursor() {
+        assert_eq!(one_line("a\nb\x1b[2J\n"), "a b [2J");
+    }
+}

@@ -1,0 +1,223 @@
+//! One tunnel's pair of streams, and what the way they end says about the tunnel.
+//!
+//! Runtimes differ. containerd 1.x and CRI-O close the data stream, then write any error and close its stream.
+//! containerd 2.x resets the streams after the text. Some reset the data stream with no text at all.
+//! So no end is clean until the error stream has ended, empty.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::{Instant, timeout_at};
+
+use super::link::Link;
+use crate::{
+    api::{End, Reason},
+    spdy::{Frame, Pair},
+    text::one_line,
+};
+
+/// What runtimes say when the pod's sandbox is gone, before they have dialled anything.
+const SANDBOX_GONE: [&str; 6] = [
+    "failed to find sandbox",
+    "could not find sandbox",
+    "network namespace for sandbox",
+    "network namespace path of sandbox",
+    "is not running",
+    "failed to Statfs",
+];
+
+pub struct Streams {
+    pub pair: Pair,
+    pub port: u16,
+    /// When the runtime acknowledged the data stream.
+    pub replied: Option<Instant>,
+    /// When the first of the two streams ended.
+    pub ending: Option<Instant>,
+    /// When we ended our side.
+    pub finished: Option<Instant>,
+    pub frames_sent: u32,
+    data_ended: bool,
+    error_ended: bool,
+    reset: bool,
+    error: Vec<u8>,
+}
+
+impl Streams {
+    pub fn new(pair: Pair, port: u16) -> Self {
+        let (replied, ending, finished, frames_sent, data_ended, error_ended, reset, error) =
+            Default::default();
+        Self { pair, port, replied, ending, finished, frames_sent, data_ended, error_ended, reset, error }
+    }
+
+    /// Takes in `frame`, and returns its payload if that is this tunnel's. Earlier tunnels' frames are dropped.
+    pub fn receive(&mut self, frame: Frame) -> Option<Bytes> {
+        let (stream, payload, ended) = match frame {
+            Frame::Data { stream, payload, fin } => (stream, payload, fin),
+            Frame::Reply { stream, fin } => (stream, Bytes::new(), fin),
+            Frame::Reset { stream } => {
+                self.reset |= stream == self.pair.data || stream == self.pair.error;
+                (stream, Bytes::new(), true)
+            }
+            Frame::Ping(_) | Frame::GoAway => return None,
+        };
+        let mut delivered = None;
+        if stream == self.pair.data {
+            self.replied.get_or_insert_with(Instant::now);
+            delivered = Some(payload).filter(|payload| !payload.is_empty() && !self.data_ended);
+            self.data_ended |= ended;
+        } else if stream == self.pair.error {
+            self.error.extend(payload.iter().take(4096usize.saturating_sub(self.error.len())));
+            self.error_ended |= ended;
+        }
+        if self.data_ended || self.error_ended {
+            self.ending.get_or_insert_with(Instant::now);
+        }
+        delivered
+    }
+
+    pub fn have_ended(&self) -> bool {
+        self.data_ended && self.error_ended
+    }
+
+    /// The failure that the runtime has reported, if any.
+    pub fn failure(&self) -> Option<End> {
+        let (port, text) = (self.port, one_line(&String::from_utf8_lossy(&self.error)));
+        Some(if text.to_ascii_lowercase().contains("connection refused") {
+            let fix = "start the program, and have it listen on localhost or on all addresses";
+            End::new(
+                Reason::Refused,
+                format!("connection refused: nothing listens on port {port} in the pod; {fix}"),
+            )
+        } else if SANDBOX_GONE.iter().any(|words| text.contains(words)) {
+            End::new(Reason::PodGone, format!("the pod is gone: {text}"))
+        } else if !text.is_empty() {
+            End::new(Reason::PodReset, format!("the connection to port {port} failed in the pod: {text}"))
+        } else if self.reset {
+            End::new(
+                Reason::PodReset,
+                format!("the node reset the connection to port {port}: refused, or reset by the pod"),
+            )
+        } else {
+            return None;
+        })
+    }
+
+    /// Ends our side. One frame is always taken; after more, pings must prove that none has wedged the link.
+    pub fn finish(&mut self, link: &mut Link) {
+        if self.finished.is_none() {
+            self.finished = Some(Instant::now());
+            link.finish(self.pair.data);
+            if self.frames_sent > 1 {
+                link.probe();
+            }
+        }
+    }
+
+    /// Sees the tunnel out after its caller has gone. Returns whether the link may carry another.
+    pub async fn wind_up(mut self, link: &mut Link, id: &str) -> bool {
+        /// How long a slow pod has to read what the caller left behind.
+        const LINGER: Duration = Duration::from_secs(60);
+        /// A pod that sends this much more to a caller that has closed would get a reset from TCP too.
+        const MOST_DISCARDED: usize = 1 << 20;
+
+        self.finish(link);
+        let (started, mut discarded) = (Instant::now(), 0);
+        loop {
+            while let Ok(Some(frame)) = link.frame() {
+                discarded += self.receive(frame).map_or(0, |payload| payload.len());
+            }
+            if discarded > MOST_DISCARDED
+                || (self.have_ended() && self.failure().is_some() && self.frames_sent > 0)
+            {
+                return false;
+            }
+            if self.have_ended() && link.is_flushed() && link.pulse.all_answered() {
+                return true;
+            }
+            let deadline =
+                if self.have_ended() || self.frames_sent <= 1 { Duration::from_secs(5) } else { LINGER };
+            if !matches!(timeout_at(started + deadline, link.turn(true)).await, Ok(Ok(()))) {
+                if !self.have_ended() && self.frames_sent > 0 {
+                    tracing::warn!(
+                        id,
+                        "the pod did not confirm the last bytes of a tunnel that its caller had closed"
+                    );
+                }
+                return false;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ERROR: u32 = 5;
+    const DATA: u32 = 7;
+    const REFUSED: &str =
+        "error forwarding port 81 to pod 1f, uid : dial tcp4 127.0.0.1:81: connect: connection refused";
+
+    fn data(stream: u32, text: &'static str) -> Frame {
+        Frame::Data { stream, payload: text.into(), fin: false }
+    }
+
+    fn fin(stream: u32) -> Frame {
+        Frame::Data { stream, payload: Bytes::new(), fin: true }
+    }
+
+    fn reset(stream: u32) -> Frame {
+        Frame::Reset { stream }
+    }
+
+    /// The reason, having checked that no frame before the last looked like the end.
+    fn reason(frames: &[Frame]) -> Option<Reason> {
+        let mut streams = Streams::new(Pair { error: ERROR, data: DATA }, 81);
+        for frame in frames {
+            assert!(!streams.have_ended());
+            streams.receive(frame.clone());
+        }
+        assert!(streams.have_ended());
+        streams.failure().map(|end| end.reason)
+    }
+
+    #[test]
+    fn containerd_1_7_closes_the_data_before_it_reports() {
+        assert_eq!(reason(&[data(DATA, "hi"), fin(DATA), fin(ERROR)]), None);
+        assert_eq!(reason(&[fin(DATA), data(ERROR, REFUSED), fin(ERROR)]), Some(Reason::Refused));
+        let gone = data(ERROR, "failed to find sandbox \"1f\" in store: not found");
+        assert_eq!(reason(&[gone, fin(ERROR), fin(DATA)]), Some(Reason::PodGone));
+    }
+
+    #[test]
+    fn containerd_2_resets_after_it_reports() {
+        assert_eq!(reason(&[fin(DATA), data(ERROR, REFUSED), reset(ERROR)]), Some(Reason::Refused));
+        let closed = data(ERROR, "network namespace for sandbox \"1f\" is closed");
+        assert_eq!(reason(&[closed, reset(DATA), reset(ERROR)]), Some(Reason::PodGone));
+        let broken = data(ERROR, "writeto tcp4: read: connection reset by peer");
+        assert_eq!(reason(&[fin(DATA), broken, reset(ERROR)]), Some(Reason::PodReset));
+    }
+
+    #[test]
+    fn cri_o_has_its_own_words() {
+        let refused =
+            data(ERROR, "port forward into network namespace \"/x\": failed to connect: connection refused");
+        assert_eq!(reason(&[fin(DATA), refused, fin(ERROR)]), Some(Reason::Refused));
+        for gone in ["could not find sandbox 1f", "sandbox 1f is not running"] {
+            assert_eq!(reason(&[data(ERROR, gone), fin(ERROR), fin(DATA)]), Some(Reason::PodGone));
+        }
+    }
+
+    #[test]
+    fn a_reset_with_no_text_is_no_clean_end() {
+        assert_eq!(reason(&[reset(DATA), fin(ERROR)]), Some(Reason::PodReset));
+        assert_eq!(reason(&[fin(DATA), reset(ERROR)]), Some(Reason::PodReset));
+    }
+
+    #[test]
+    fn frames_of_an_earlier_tunnel_reach_nobody() {
+        let mut streams = Streams::new(Pair { error: ERROR, data: DATA }, 81);
+        assert_eq!(streams.receive(data(3, "late")), None);
+        assert_eq!(reason(&[data(1, REFUSED), reset(3), reset(1), fin(DATA), fin(ERROR)]), None);
+    }
+}
