@@ -265,7 +265,8 @@ impl Opened {
         // The record first: a caller asks for it as soon as it sees the end.
         tunnels.ledger.end(record, end.clone());
         if let Some(streams) = relay.release(&end)
-            && tunnels.drain.until_forced(streams.wind_up(&mut self.link, &record.id)).await == Some(true)
+            && tunnels.drain.until_forced(streams.wind_up(&mut self.link, end.clean, &record.id)).await
+                == Some(true)
         {
             tunnels.pool.put(self.link);
         }

@@ -5,7 +5,7 @@ use bytes::BufMut;
 use super::{CONTROL, FIN, HEADER, PING, SYN_STREAM, VERSION};
 
 /// The two streams that make one tunnel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Pair {
     /// Carries the runtime's error text, if any.
     pub error: u32,

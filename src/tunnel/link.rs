@@ -121,7 +121,7 @@ impl Link {
     pub fn frame(&mut self) -> io::Result<Option<Frame>> {
         loop {
             match self.decoder.decode(&mut self.inbox).map_err(io::Error::other)? {
-                Some(Frame::Ping(id)) if id % 2 == 1 => self.pulse.ponged(Instant::now()),
+                Some(Frame::Ping(id)) if id % 2 == 1 => self.pulse.ponged(),
                 // A peer that pings and does not read must not fill our memory.
                 Some(Frame::Ping(id)) if self.outbox.len() < 512 * 1024 => {
                     spdy::write_ping(&mut self.outbox, id)

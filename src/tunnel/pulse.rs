@@ -26,8 +26,6 @@ pub struct Pulse {
     /// Data frames that the peer is not known to have taken, and how many of them the pings in flight cover.
     frames: u32,
     frames_probed: u32,
-    /// When the last ping in flight was answered.
-    pub answered: Instant,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -50,7 +48,6 @@ impl Pulse {
             bytes: 0,
             frames: 0,
             frames_probed: 0,
-            answered: now,
         }
     }
 
@@ -95,11 +92,10 @@ impl Pulse {
         self.silent_since = None;
     }
 
-    pub fn ponged(&mut self, now: Instant) {
+    pub fn ponged(&mut self) {
         self.unanswered = self.unanswered.saturating_sub(1);
         if self.unanswered == 0 {
             self.frames -= std::mem::take(&mut self.frames_probed);
-            self.answered = now;
         }
     }
 
@@ -149,7 +145,7 @@ mod tests {
         let mut pulse = after_sending(100, 32_000);
         at_deadline(&mut pulse);
         pulse.heard();
-        (0..5).for_each(|_| pulse.ponged(Instant::now()));
+        (0..5).for_each(|_| pulse.ponged());
         assert_eq!([at_deadline(&mut pulse), at_deadline(&mut pulse)], [Verdict::Ping(5), Verdict::Dead]);
     }
 }

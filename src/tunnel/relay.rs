@@ -54,6 +54,8 @@ pub struct Relay<'a> {
     downloads: VecDeque<Bytes>,
     /// Since when the caller has had no more to send and the pod has been silent.
     half_closed: Option<Instant>,
+    /// The caller has half-closed, but the pod is not yet known to have been given everything.
+    upload_queued: bool,
     uploaded: Option<Instant>,
     streams: Option<Streams>,
 }
@@ -66,14 +68,27 @@ impl<'a> Relay<'a> {
         settings: Settings,
         asked: Instant,
     ) -> Self {
-        let (downloads, half_closed, uploaded, streams) = Default::default();
+        let (downloads, half_closed, upload_queued, uploaded, streams) = Default::default();
         let (asked, replay) = (Some(asked), Some(vec![0; HEADER]));
-        Self { caller, record, cluster, settings, asked, replay, downloads, half_closed, uploaded, streams }
+        Self {
+            caller,
+            record,
+            cluster,
+            settings,
+            asked,
+            replay,
+            downloads,
+            half_closed,
+            upload_queued,
+            uploaded,
+            streams,
+        }
     }
 
     /// Opens a stream pair on `link` and carries bytes until something ends.
     pub async fn run(&mut self, link: &mut Link, port: u16) -> Outcome {
         let mut streams = Streams::new(link.open(port), port);
+        self.upload_queued = false;
         if let Some(earlier) = self.replay.clone().filter(|earlier| earlier.len() > HEADER) {
             streams.frames_sent += 1;
             link.send(streams.pair.data, earlier);
@@ -171,6 +186,9 @@ impl<'a> Relay<'a> {
         if !self.downloads.is_empty() {
             self.replay = None;
         }
+        if self.upload_queued && link.pulse.all_answered() {
+            (self.upload_queued, self.half_closed) = (false, Some(Instant::now()));
+        }
         if let Some((replied, asked)) =
             streams.replied.and_then(|replied| Some((replied, self.asked.take()?)))
         {
@@ -191,6 +209,7 @@ impl<'a> Relay<'a> {
         let payload = &buffer[HEADER..];
         if payload.is_empty() {
             self.half_closed = Some(Instant::now());
+            self.upload_queued = streams.probe_upload(link);
             return;
         }
         self.record.count_up(payload.len());
@@ -229,10 +248,11 @@ impl<'a> Relay<'a> {
         streams.replied.filter(|_| self.replay.is_some()).map(|replied| replied + wait)
     }
 
-    /// The runtime would cut off the reply a second after a FIN, so that waits until the reply seems over.
+    /// The runtime passes no half-close to the pod: a second after a FIN it closes both directions.
+    /// So the FIN waits until the reply seems over.
     fn fin_deadline(&self, streams: &Streams) -> Option<Instant> {
         self.half_closed
-            .filter(|_| streams.finished.is_none())
+            .filter(|_| streams.finished.is_none() && !self.upload_queued)
             .map(|since| since + self.settings.half_close_wait)
     }
 
@@ -264,8 +284,6 @@ impl<'a> Relay<'a> {
         }
         if passed(self.fin_deadline(streams)) {
             streams.finish(link);
-            // Its answer tells when the FIN arrived, however much was queued before it.
-            link.probe();
         }
         match link.check_pulse() {
             Verdict::Dead => Err(self.silence()),
@@ -282,15 +300,16 @@ impl<'a> Relay<'a> {
     /// The runtime reports its one-second cut-off as a clean end, so its timing is the only sign.
     fn judge(&self, streams: &Streams, link: &Link) -> End {
         let cut_short = |message: &str| End::new(Reason::CutShort, message);
+        let still_sending = !link.is_flushed() || self.uploaded.is_some_and(|at| at.elapsed() < VERDICT_TIME);
         streams.failure().unwrap_or_else(|| match streams.finished {
-            Some(finished) if link.pulse.all_answered() && finished.max(link.pulse.answered).elapsed() >= CUT_OFF => {
+            Some(finished) if streams.downloaded > Some(finished) && finished.elapsed() >= CUT_OFF => {
                 cut_short(
-                    "the pod had not finished a second after the caller's half-close, so the node cut it off; \
-                     if its reply is slow, raise --half-close-wait",
+                    "the pod was replying when the node cut the connection, after the caller's half-close; \
+                 raise --half-close-wait",
                 )
             }
-            Some(_) => End::new(Reason::CallerClosed, "the caller finished sending, and the pod then closed"),
-            None if !link.is_flushed() || self.uploaded.is_some_and(|at| at.elapsed() < VERDICT_TIME) => {
+            Some(_) => End::new(Reason::CallerClosed, "the caller finished sending, and the pod fell silent"),
+            None if still_sending || self.upload_queued => {
                 cut_short("the pod closed the connection while the caller was still sending")
             }
             None => End::new(Reason::PodClosed, "the pod closed the connection"),

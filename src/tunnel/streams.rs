@@ -26,6 +26,7 @@ const SANDBOX_GONE: [&str; 6] = [
     "failed to Statfs",
 ];
 
+#[derive(Default)]
 pub struct Streams {
     pub pair: Pair,
     pub port: u16,
@@ -35,7 +36,10 @@ pub struct Streams {
     pub ending: Option<Instant>,
     /// When we ended our side.
     pub finished: Option<Instant>,
+    /// When the pod last sent something.
+    pub downloaded: Option<Instant>,
     pub frames_sent: u32,
+    probed: bool,
     data_ended: bool,
     error_ended: bool,
     reset: bool,
@@ -44,9 +48,7 @@ pub struct Streams {
 
 impl Streams {
     pub fn new(pair: Pair, port: u16) -> Self {
-        let (replied, ending, finished, frames_sent, data_ended, error_ended, reset, error) =
-            Default::default();
-        Self { pair, port, replied, ending, finished, frames_sent, data_ended, error_ended, reset, error }
+        Self { pair, port, ..Self::default() }
     }
 
     /// Takes in `frame`, and returns its payload if that is this tunnel's. Earlier tunnels' frames are dropped.
@@ -64,6 +66,7 @@ impl Streams {
         if stream == self.pair.data {
             self.replied.get_or_insert_with(Instant::now);
             delivered = Some(payload).filter(|payload| !payload.is_empty() && !self.data_ended);
+            self.downloaded = delivered.as_ref().map(|_| Instant::now()).or(self.downloaded);
             self.data_ended |= ended;
         } else if stream == self.pair.error {
             self.error.extend(payload.iter().take(4096usize.saturating_sub(self.error.len())));
@@ -102,19 +105,30 @@ impl Streams {
         })
     }
 
-    /// Ends our side. One frame is always taken; after more, pings must prove that none has wedged the link.
+    /// After the last upload: sends pings whose answers prove that all of it was taken, and has not wedged
+    /// the link. Returns whether it had to. A pod that has answered is connected, and then one frame always fits.
+    pub fn probe_upload(&mut self, link: &mut Link) -> bool {
+        let needed = !self.probed && self.frames_sent > u32::from(self.downloaded.is_some());
+        if needed {
+            self.probed = true;
+            link.probe();
+        }
+        needed
+    }
+
+    /// Ends our side.
     pub fn finish(&mut self, link: &mut Link) {
         if self.finished.is_none() {
             self.finished = Some(Instant::now());
             link.finish(self.pair.data);
-            if self.frames_sent > 1 {
-                link.probe();
-            }
+            self.probe_upload(link);
         }
     }
 
     /// Sees the tunnel out after its caller has gone. Returns whether the link may carry another.
-    pub async fn wind_up(mut self, link: &mut Link, id: &str) -> bool {
+    ///
+    /// The runtime ends the streams a second after we do. If the tunnel was `quiet`, the link need not wait for that.
+    pub async fn wind_up(mut self, link: &mut Link, quiet: bool, id: &str) -> bool {
         /// How long a slow pod has to read what the caller left behind.
         const LINGER: Duration = Duration::from_secs(60);
         /// A pod that sends this much more to a caller that has closed would get a reset from TCP too.
@@ -131,7 +145,8 @@ impl Streams {
             {
                 return false;
             }
-            if self.have_ended() && link.is_flushed() && link.pulse.all_answered() {
+            let over = self.have_ended() || (quiet && discarded == 0 && self.replied.is_some());
+            if over && link.is_flushed() && link.pulse.all_answered() {
                 return true;
             }
             let deadline =
