@@ -97,7 +97,7 @@ impl Client {
         loop {
             match call().await {
                 Err(Error::Absent { .. } | Error::NotYet(_)) if Instant::now() < deadline => {
-                    sleep(pause).await
+                    sleep(pause).await;
                 }
                 settled => return settled,
             }

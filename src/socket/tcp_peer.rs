@@ -20,7 +20,7 @@ pub async fn closed(ours: SocketAddr, theirs: SocketAddr) {
         tokio::time::sleep(pause).await;
         pause = (pause * 2).min(Duration::from_secs(1));
     }
-    std::future::pending().await
+    std::future::pending::<()>().await;
 }
 
 fn peer_is_open(ours: SocketAddr, theirs: SocketAddr) -> Option<bool> {

@@ -124,7 +124,7 @@ impl Link {
                 Some(Frame::Ping(id)) if id % 2 == 1 => self.pulse.ponged(),
                 // A peer that pings and does not read must not fill our memory.
                 Some(Frame::Ping(id)) if self.outbox.len() < 512 * 1024 => {
-                    spdy::write_ping(&mut self.outbox, id)
+                    spdy::write_ping(&mut self.outbox, id);
                 }
                 Some(Frame::Ping(_)) => {}
                 Some(Frame::GoAway) => self.retires = Instant::now(),
