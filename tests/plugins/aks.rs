@@ -13,7 +13,7 @@ const STANZA: &str = "/usr/local/bin/kubelogin get-token --environment AzurePubl
 /// Entra ID, which answers a token request with `outcome`.
 fn entra(outcome: Answer) -> Endpoint {
     Endpoint::https(move |request: &Request| {
-        if !request.path.ends_with("openid-configuration") {
+        if !request.path.contains("/.well-known/openid-configuration") {
             return outcome.clone();
         }
         let tenant = format!("https://{}/made-up-tenant", request.headers["host"]);
@@ -75,6 +75,7 @@ fn entras_refusal_reaches_the_user_without_the_pods_token() {
     let entra = entra((400, refusal.to_string()));
     let sidecar = sidecar(&Cluster::main(), &entra, STANZA, Some("workloadidentity"));
     let message = failure(&sidecar, "aks");
+    assert_eq!(entra.requests().pop().unwrap().form["client_assertion"], "pod-assertion");
     assert!(message.contains("AADSTS70021: no match for ***"), "{message}");
     assert!(!sidecar.log().contains("pod-assertion"));
 }

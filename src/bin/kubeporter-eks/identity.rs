@@ -13,10 +13,11 @@ use aws_credential_types::Credentials;
 use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{self, ProvideCredentials, SharedCredentialsProvider};
 use jiff::Timestamp;
+use kubeporter::text::causes;
 
+use crate::Failure;
 use crate::args::{Request, Role};
 use crate::settings::{Settings, variable};
-use crate::{Failure, explain};
 
 enum Source {
     Environment,
@@ -108,11 +109,11 @@ fn dated(mut credentials: Credentials) -> provider::Result {
 
 /// Puts the two errors that users can act on in their terms.
 fn advise(error: &CredentialsError) -> Failure {
-    let cause = explain(error);
+    let cause = causes(error);
     if cause.contains("credentials-process") {
         "the profile uses credential_process, which this plugin never runs; install the AWS CLI to use it"
             .into()
-    } else if cause.contains("SSO token") {
+    } else if cause.contains("SSO token") || cause.contains("/sso/cache/") {
         format!("{cause}; the session must be renewed with `aws sso login`").into()
     } else {
         cause.into()

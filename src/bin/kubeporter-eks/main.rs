@@ -11,6 +11,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use jiff::Timestamp;
+use kubeporter::text::causes;
 use serde_json::{Value, json};
 
 use crate::args::Request;
@@ -21,7 +22,7 @@ type Failure = Box<dyn Error + Send + Sync>;
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let Err(failure) = run(&Request::from_command_line()).await else { return ExitCode::SUCCESS };
-    eprintln!("kubeporter-eks: {}", explain(&*failure));
+    eprintln!("kubeporter-eks: {}", causes(&*failure));
     ExitCode::FAILURE
 }
 
@@ -43,12 +44,4 @@ fn api_version() -> Value {
     let info = settings::variable("KUBERNETES_EXEC_INFO").and_then(|info| info.parse::<Value>().ok());
     let asked = info.and_then(|info| info.get("apiVersion").cloned());
     asked.unwrap_or_else(|| "client.authentication.k8s.io/v1beta1".into())
-}
-
-/// An error with its causes. The SDK keeps what STS said at the bottom of the chain.
-fn explain(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |&error| error.source());
-    let mut causes: Vec<_> = chain.map(ToString::to_string).collect();
-    causes.dedup();
-    causes.join(": ")
 }
