@@ -1,6 +1,7 @@
 //! The API proxy: relays a caller's request to a cluster under that cluster's credential.
 
 mod keys;
+mod splice;
 
 use std::time::Duration;
 
@@ -9,7 +10,9 @@ use http_body_util::{BodyExt, Either, Full};
 use hyper::body::{Body as _, Incoming};
 use hyper_util::rt::TokioIo;
 pub use keys::{Bearer, Keys};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
+use self::splice::splice;
 use crate::{
     cluster::{self, Body, Cluster},
     drain::Drain,
@@ -61,6 +64,8 @@ pub async fn relay(
     drop_hop_by_hop(&mut head.headers, caller.is_some());
     head.headers.remove(header::EXPECT);
 
+    // A read can be asked again; the caller of a write would not know whether it had happened.
+    let _answering = (!head.method.is_safe()).then(|| delay_shutdown(drain));
     let mut response = cluster.send(Request::from_parts(head, hold_if_small(body).await?)).await?;
     let upgraded = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     drop_hop_by_hop(response.headers_mut(), upgraded);
@@ -68,18 +73,19 @@ pub async fn relay(
         let (server, held) = (hyper::upgrade::on(&mut response), drain.clone());
         drain.spawn(async move {
             if let Ok((caller, server)) = tokio::try_join!(caller, server) {
-                let (mut caller, mut server) = (TokioIo::new(caller), TokioIo::new(server));
-                held.until_forced(tokio::io::copy_bidirectional_with_sizes(
-                    &mut caller,
-                    &mut server,
-                    32 << 10,
-                    32 << 10,
-                ))
-                .await;
+                held.until_forced(splice(TokioIo::new(caller), TokioIo::new(server))).await;
             }
         });
     }
     Ok(response.map(Either::Right))
+}
+
+/// Makes a shutdown wait, up to its deadline, until the guard is dropped.
+fn delay_shutdown(drain: &Drain) -> DropGuard {
+    let (done, held) = (CancellationToken::new(), drain.clone());
+    let guard = done.clone().drop_guard();
+    drain.spawn(async move { _ = held.until_forced(done.cancelled()).await });
+    guard
 }
 
 /// Behind a gateway such as Rancher's, `..` would lead to another cluster.
