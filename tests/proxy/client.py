@@ -29,13 +29,21 @@ def work() -> dict[str, Any]:
     assert core.read_namespaced_config_map(name, namespace).data == {"key": name}
     core.delete_namespaced_config_map(name, namespace)
     user = client.AuthenticationV1Api(api).create_self_subject_review({}).status.user_info
-    return {"user": user.username, "certificate": (user.extra or {}).get("authentication.kubernetes.io/credential-id")}
+    return {
+        "user": user.username,
+        "certificate": (user.extra or {}).get("authentication.kubernetes.io/credential-id"),
+    }
 
 
 def run_in_pod() -> dict[str, Any]:
     command = ["sh", "-c", "hostname; exit 5"]
     session = stream.stream(
-        core.connect_get_namespaced_pod_exec, "box", "default", command=command, stdout=True, _preload_content=False
+        core.connect_get_namespaced_pod_exec,
+        "box",
+        "default",
+        command=command,
+        stdout=True,
+        _preload_content=False,
     )
     session.run_forever(timeout=60)
     return {"stdout": session.read_stdout(), "code": session.returncode}
@@ -44,7 +52,9 @@ def run_in_pod() -> dict[str, Any]:
 def watch_own_write() -> dict[str, Any]:
     name = uuid.uuid4().hex
     core.create_namespaced_config_map(namespace, {"metadata": {"name": name}})
-    events = watch.Watch().stream(core.list_namespaced_config_map, namespace, field_selector=f"metadata.name={name}")
+    events = watch.Watch().stream(
+        core.list_namespaced_config_map, namespace, field_selector=f"metadata.name={name}"
+    )
     first = next(events)["type"]
     core.delete_namespaced_config_map(name, namespace)
     return {"events": [first, next(events)["type"]]}

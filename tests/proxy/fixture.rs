@@ -5,7 +5,9 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, Kubeconfig, Namespace, Plugin, Response, Run, Sidecar, encode, free_port};
+use crate::support::{
+    Cluster, Kubeconfig, Namespace, Plugin, Response, Run, Sidecar, SidecarBuilder, encode, free_port,
+};
 
 /// How kubectl upgrades a connection for `exec`, `cp` and `port-forward`.
 #[derive(Clone, Copy, PartialEq)]
@@ -21,13 +23,14 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn start(kubeconfig: &Kubeconfig, plugins: &[&Plugin]) -> Self {
+        Self::start_with(
+            Sidecar::builder().kubeconfig(kubeconfig).args(plugins.iter().map(|plugin| plugin.allow_flag())),
+        )
+    }
+
+    pub fn start_with(sidecar: SidecarBuilder) -> Self {
         let port = free_port();
-        let sidecar = Sidecar::builder()
-            .kubeconfig(kubeconfig)
-            .args([format!("--proxy-port={port}")])
-            .args(plugins.iter().map(|plugin| plugin.allow_flag()))
-            .start();
-        Self { sidecar, port }
+        Self { sidecar: sidecar.args([format!("--proxy-port={port}")]).start(), port }
     }
 
     pub fn kubeconfig(&self) -> PathBuf {

@@ -33,6 +33,7 @@ over_both_transports!(
     exec_carries_stdin_to_its_end,
     exec_gives_the_exit_code_and_both_outputs,
     exec_has_a_terminal,
+    exec_ends_while_its_input_is_still_open,
     exec_takes_a_32_kib_command,
     cp_copies_both_ways,
     port_forward_carries_connections,
@@ -65,6 +66,13 @@ fn exec_gives_the_exit_code_and_both_outputs(transport: Transport) {
     assert_used(transport, &exec.stderr);
 }
 
+fn exec_ends_while_its_input_is_still_open(transport: Transport) {
+    let (proxy, script) = (proxy_to_the_shared_box(), "echo early; exit 4");
+    let exec =
+        proxy.kubectl_over(transport).args(["exec", "-i", "box", "--", "sh", "-c", script]).start().wait();
+    assert_eq!((exec.status.code(), exec.text()), (Some(4), "early".into()));
+}
+
 fn exec_has_a_terminal(transport: Transport) {
     let proxy = proxy_to_the_shared_box();
     let remote =
@@ -92,6 +100,14 @@ fn exec_takes_a_32_kib_command(transport: Transport) {
     assert_eq!(text.len(), 32 * 1024);
     assert!(exec.ok() == text, "the command arrived changed");
     assert_used(transport, &exec.stderr);
+}
+
+/// docs/proxy.md states this limit.
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_url_over_64_kib_is_refused() {
+    let path = format!("/version?padding={}", "x".repeat(64 * 1024));
+    assert_eq!(proxy_to_the_shared_box().over_socket("GET", &path, None).status, 414);
 }
 
 fn cp_copies_both_ways(transport: Transport) {

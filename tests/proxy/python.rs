@@ -117,7 +117,7 @@ fn a_failing_plugin_shows_its_cause_to_both_clients_which_then_recover() {
     let mut client = Client::start(&proxy.kubeconfig(), &namespace);
     let error = client.attempt("work").unwrap_err();
     assert!(error.contains(CAUSE) && (error.contains("(502)") || error.contains("(503)")), "{error}");
-    // With nothing cached, kubectl fails already in discovery; with a warm cache, in the request itself.
+    // The first two fail already in discovery, where kubectl drops the body of an error.
     for verb in [&["get", "pods"][..], &["exec", "box", "--", "true"], &["get", "--raw", "/version"]] {
         let error = proxy.kubectl().args(verb).fails();
         assert!(error.contains(CAUSE), "kubectl {verb:?}: {error}");

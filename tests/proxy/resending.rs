@@ -5,7 +5,9 @@ use std::thread;
 use serde_json::{Value, json};
 
 use crate::fixture::{Proxy, config_map, install_cgi, socket_path};
-use crate::support::{Cluster, Kubeconfig, Namespace, Plugin, Relay, Response, Run, eventually};
+use crate::support::{
+    Cluster, Kubeconfig, Namespace, Plugin, Relay, Response, Run, Sidecar, clean_command, eventually,
+};
 
 /// A proxy that reaches the cluster through a relay, and has a connection open.
 struct Relayed {
@@ -20,7 +22,9 @@ impl Relayed {
         let cluster = Cluster::main();
         let (relay, plugin) = (Relay::new(&cluster), Plugin::tokens(&cluster, 3600));
         let kubeconfig = Kubeconfig::new().context("test", relay.entry(&cluster), plugin.user());
-        let (namespace, proxy) = (cluster.namespace(), Proxy::start(&kubeconfig, &[&plugin]));
+        // With no spares, a test knows which connection a request takes.
+        let sidecar = Sidecar::builder().kubeconfig(&kubeconfig).plugin(&plugin).args(["--max-spares=0"]);
+        let (namespace, proxy) = (cluster.namespace(), Proxy::start_with(sidecar));
         proxy.over_socket("GET", "/version", None).ok();
         Self { proxy, relay, plugin, namespace }
     }
@@ -70,7 +74,7 @@ fn a_write_whose_reply_was_lost_is_not_repeated() {
 fn a_read_whose_reply_was_lost_is_repeated() {
     let relayed = Relayed::start();
     let read = || relayed.proxy.over_socket("GET", "/api/v1/namespaces/default/pods/box", None);
-    let response = relayed.lose_the_reply(read, || relayed.relay.lost_bytes() > 1000);
+    let response = relayed.lose_the_reply(read, || relayed.relay.lost_bytes() > 0);
     assert_eq!(response.ok()["metadata"]["name"], "box");
 }
 
@@ -88,18 +92,26 @@ fn an_exec_whose_reply_was_lost_is_not_repeated_though_it_is_a_get() {
     ];
     let exec = || relayed.proxy.sidecar.request("GET", &path, &upgrade, b"");
     assert_eq!(exec().status, 101);
-    relayed.lose_the_reply(exec, || relayed.relay.lost_bytes() > 150).error(502);
+    relayed.lose_the_reply(exec, || relayed.relay.lost_bytes() > 0).error(502);
 }
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn a_write_after_the_idle_connections_were_closed_goes_through_once() {
+fn a_write_after_the_idle_connection_was_closed_goes_through_once() {
     let relayed = Relayed::start();
-    let descriptors = || relayed.proxy.sidecar.descriptors();
-    eventually("the spare connections", || relayed.relay.open() >= 2);
-    let before = descriptors();
+    let mut sockets = clean_command("ss");
+    sockets.args([
+        "-Htn",
+        "state",
+        "established",
+        "state",
+        "close-wait",
+        "dport",
+        &relayed.relay.port().to_string(),
+    ]);
+    assert_ne!(sockets.ok(), "");
     relayed.relay.cut();
-    eventually("the sidecar to see them close", || descriptors() < before);
+    eventually("the sidecar to see it close", || sockets.ok().is_empty());
     relayed.create(10).ok();
     assert_eq!(relayed.created(), 1);
 }

@@ -12,7 +12,7 @@ fn assert_flat_memory(proxy: &Proxy, transfer: impl FnOnce()) {
     proxy.kubectl().args(["exec", "-n=default", "box", "--", "true"]).ok();
     let before = proxy.sidecar.peak_rss_kib();
     transfer();
-    let growth = proxy.sidecar.peak_rss_kib() - before;
+    let growth = proxy.sidecar.peak_rss_kib().saturating_sub(before);
     assert!(growth < 10 * 1024, "it grew by {growth} KiB");
 }
 
@@ -84,7 +84,7 @@ fn a_watch_that_was_cut_does_not_look_complete() {
     let relay = Relay::new(&cluster);
     let proxy =
         Proxy::start(&Kubeconfig::new().context("test", relay.entry(&cluster), cluster.token_user()), &[]);
-    let watch = curl(&proxy, "/api/v1/nodes?watch=true").arg("-N").start();
+    let watch = curl(&proxy, "/api/v1/nodes?watch=true&resourceVersion=0").arg("-N").start();
     assert!(watch.line().contains("ADDED"));
     relay.cut();
     watch.wait().fails();
@@ -96,7 +96,7 @@ fn callers_that_die_leave_nothing_open() {
     let proxy = Proxy::start(&Cluster::main().kubeconfig(), &[]);
     let callers: Vec<_> = (0..5)
         .flat_map(|_| {
-            let watch = curl(&proxy, "/api/v1/nodes?watch=true").arg("-N").start();
+            let watch = curl(&proxy, "/api/v1/nodes?watch=true&resourceVersion=0").arg("-N").start();
             [
                 watch,
                 proxy.kubectl().args(["exec", "-i", "box", "--", "sh", "-c", "echo started; cat"]).start(),

@@ -133,7 +133,9 @@ impl Process {
         let status = eventually_some(&format!("the end of {}", self.name), || {
             self.child.try_wait().unwrap().filter(|_| self.stderr_reader.is_finished())
         });
-        Finished { name: self.name.clone(), status, stdout, stderr: self.stderr() }
+        let stderr = self.stderr();
+        self.stderr.lock().unwrap().clear();
+        Finished { name: self.name.clone(), status, stdout, stderr }
     }
 }
 
@@ -141,7 +143,7 @@ impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
-        if thread::panicking() {
+        if thread::panicking() && !self.stderr().is_empty() {
             eprintln!("--- stderr of {}\n{}", self.name, self.stderr());
         }
     }
