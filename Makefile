@@ -12,6 +12,7 @@ export PATH := $(shell source tests/cluster/common.sh && echo "$$PATH")
 THREADS ?= 6
 # Narrows `make test`, as in ONLY='--test proxy exec'.
 ONLY ?=
+PREPARE = $(wildcard $(if $(filter --test,$(ONLY)),$(ONLY:%=tests/%/prepare),tests/*/prepare))
 
 SHELL_SCRIPTS = $(shell git grep -lE '^(\#!.*[/ ](ba)?sh$$|\# shellcheck shell=)' -- ':!*.rs' ':!*.md' ':!*.yaml')
 TYPED_PYTHON = $(shell git ls-files '*.py' ':!tests') tests/cluster/issuer.py
@@ -19,7 +20,7 @@ TYPED_PYTHON = $(shell git ls-files '*.py' ':!tests') tests/cluster/issuer.py
 # The cluster has no route out, so whatever downloads or compiles comes first.
 test: install-tools
 	cargo test --locked --no-run $(ONLY)
-	for prepare in $(wildcard tests/*/prepare); do "$$prepare"; done
+	for prepare in $(PREPARE); do "$$prepare"; done
 	tests/cluster/cluster with --old \
 	  cargo test --frozen --no-fail-fast $(ONLY) -- --include-ignored --test-threads $(THREADS)
 
