@@ -151,7 +151,7 @@ fn denial(socket: &Path) -> String {
     let owner = socket.metadata().map(|it| format!(" (group {}, mode {:o})", it.gid(), it.mode() & 0o777));
     format!(
         "permission denied on {socket:?}{}: this process, uid {}, is not in the socket's group; \
-         set securityContext.fsGroup on the pod, which gives every container that group",
+         add that group to the pod's securityContext.supplementalGroups, or set its securityContext.fsGroup",
         owner.unwrap_or_default(),
         rustix::process::geteuid().as_raw(),
     )
