@@ -28,8 +28,8 @@ spec:
         httpGet: {path: /healthz, port: 9753}
         timeoutSeconds: 5
       resources:
-        requests: {cpu: 10m, memory: 32Mi}
-        limits: {memory: 512Mi}
+        requests: {cpu: 10m, memory: 64Mi}
+        limits: {memory: 1Gi}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532

@@ -25,13 +25,11 @@ fn only_listed_uids_are_served_and_the_proxys_key_stays_with_the_sidecar() {
     let refusal = pod.exec("stranger", &[CLI, "token"]).fails();
     assert!(refusal.contains("1001") && refusal.contains("--allow-uid"), "{refusal}");
 
-    let keys_under = |container, dir| {
-        pod.exec(container, &["busybox", "grep", "-rlE", "-e", "-----BEGIN .*PRIVATE KEY-----$", dir])
-            .run()
-            .text()
-    };
-    assert_ne!(keys_under("kubeporter", "/var/lib/kubeporter"), "");
-    // The sidecar can read all of the shared volume, whatever the modes.
-    assert_eq!(keys_under("kubeporter", "/run/kubeporter"), "");
+    let stored = pod.exec("kubeporter", &["busybox", "cat", "/var/lib/kubeporter/proxy-keys.json"]).json();
+    let key = stored["key"].as_str().unwrap().lines().nth(1).unwrap();
+    // Searched by the sidecar, which can read all of the shared volume whatever the modes.
+    let search = |dir| pod.exec("kubeporter", &["busybox", "grep", "-rlF", key, dir]).run().text();
+    assert_eq!(search("/var/lib/kubeporter"), "/var/lib/kubeporter/proxy-keys.json");
+    assert_eq!(search("/run/kubeporter"), "");
     assert!(pod.sh("ls /var/lib/kubeporter").fails().contains("No such file"));
 }

@@ -63,7 +63,9 @@ impl Usage {
 }
 
 fn bytes(quantity: &serde_json::Value) -> u64 {
-    quantity.as_str().unwrap().strip_suffix("Mi").unwrap().parse::<u64>().unwrap() * MIB
+    let text = quantity.as_str().unwrap();
+    let (number, unit) = text.split_at(text.len() - 2);
+    number.parse::<u64>().unwrap() * if unit == "Gi" { 1024 * MIB } else { MIB }
 }
 
 /// The pod's shared volume as the node sees it, under a name short enough for a socket's address.
@@ -87,7 +89,7 @@ fn largest_kubeconfig(cluster: &Cluster) -> String {
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn it_idles_within_its_request_and_bears_the_heaviest_load_within_its_limit() {
+fn a_thousand_tunnels_fit_the_request_and_heavier_loads_fit_the_limit() {
     let descriptors = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: descriptors, maximum: descriptors }).unwrap();
     let cluster = Cluster::main();
@@ -108,11 +110,11 @@ fn it_idles_within_its_request_and_bears_the_heaviest_load_within_its_limit() {
 
     assert_eq!(usage.memory("memory.limit_in_bytes", "memory.max"), bytes(&resources["limits"]["memory"]));
     usage.report("idle");
-    assert!(usage.working_set() < bytes(&resources["requests"]["memory"]));
 
     let mut tunnels: Vec<_> = (0..1000).map(|_| open(port::ECHO)).collect();
     tunnels.iter_mut().for_each(|tunnel| tunnel.assert_echoes(b"hello"));
     usage.report("1,000 idle tunnels");
+    assert!(usage.working_set() < bytes(&resources["requests"]["memory"]));
 
     let _stalled: Vec<_> = (0..100).map(|_| open(port::ZEROS)).collect();
     let mut last = String::new();

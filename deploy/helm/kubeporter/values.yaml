@@ -14,5 +14,5 @@ extraEnv: []
 extraVolumeMounts: []
 extraVolumes: []
 resources:
-  requests: {cpu: 10m, memory: 32Mi}
-  limits: {memory: 512Mi}
+  requests: {cpu: 10m, memory: 64Mi}
+  limits: {memory: 1Gi}

@@ -1,11 +1,14 @@
-# Never applied: only the source of the values that kustomization.yaml copies into the controller.
+# Never applied: kustomization.yaml copies these two entries into the workload's first container.
 apiVersion: v1
-kind: ConfigMap
+kind: Pod
 metadata:
   name: kubeporter-controller
   annotations:
     config.kubernetes.io/local-config: "true"
-data:
-  kubeconfig: /run/kubeporter/kubeconfig
-  mountPath: /run/kubeporter
-  readOnly: "true"
+spec:
+  containers:
+    - name: controller
+      env:
+        - {name: KUBECONFIG, value: /run/kubeporter/kubeconfig}
+      volumeMounts:
+        - {name: kubeporter, mountPath: /run/kubeporter, readOnly: true}

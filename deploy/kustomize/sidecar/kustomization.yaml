@@ -10,18 +10,13 @@ patches:
       labelSelector: kubeporter=enabled
 # A patch would have to know the container's name, or that it already has env and volumeMounts.
 replacements:
-  - source: {name: kubeporter-controller, fieldPath: data.kubeconfig}
+  - source: {name: kubeporter-controller, fieldPath: spec.containers.0.env.0}
     targets:
       - select: {labelSelector: kubeporter=enabled}
-        fieldPaths: ["spec.template.spec.containers.0.env.[name=KUBECONFIG].value"]
+        fieldPaths: ["spec.template.spec.containers.0.env.[name=KUBECONFIG]"]
         options: {create: true}
-  - source: {name: kubeporter-controller, fieldPath: data.mountPath}
+  - source: {name: kubeporter-controller, fieldPath: spec.containers.0.volumeMounts.0}
     targets:
       - select: {labelSelector: kubeporter=enabled}
-        fieldPaths: ["spec.template.spec.containers.0.volumeMounts.[name=kubeporter].mountPath"]
-        options: {create: true}
-  - source: {name: kubeporter-controller, fieldPath: data.readOnly}
-    targets:
-      - select: {labelSelector: kubeporter=enabled}
-        fieldPaths: ["spec.template.spec.containers.0.volumeMounts.[name=kubeporter].readOnly"]
+        fieldPaths: ["spec.template.spec.containers.0.volumeMounts.[name=kubeporter]"]
         options: {create: true}
