@@ -19,7 +19,7 @@ spec:
       # Holds the controller back until the socket answers and the kubeconfig is published.
       lifecycle:
         postStart:
-          exec: {command: [kubeporter, wait, --timeout, 5m]}
+          exec: {command: [kubeporter, wait, --timeout, 1m]}
       startupProbe:
         httpGet: {path: /readyz, port: 9753}
         periodSeconds: 1

@@ -1,5 +1,7 @@
 //! Starting, stopping, and being PID 1.
 
+use std::time::Duration;
+
 use serde_json::json;
 
 use crate::pod::{CLI, Pod};
@@ -62,9 +64,16 @@ fn as_a_plain_container_it_is_ready_before_the_controller_starts() {
     let namespace = restricted(&Cluster::main().kubeconfig());
     let mut manifest = manifest("pod-plain-container.yaml");
     manifest["spec"]["restartPolicy"] = json!("Never");
-    manifest["spec"]["containers"][1]["command"] =
-        json!([CLI, "connect", "-n", "default", "box", "hostname"]);
+    set_env(&mut manifest["spec"]["containers"][0], "KUBEPORTER_KUBECONFIG", "/run/kubeporter/late");
+    let script = format!("test -s $KUBECONFIG; {CLI} connect -n default box hostname");
+    manifest["spec"]["containers"][1]["command"] = json!(["sh", "-ec", script]);
     let pod = Pod::create(&namespace, &manifest);
+
+    // A controller that was not held back would start, and fail, in this time.
+    let volume = pod.shared_volume();
+    eventually("the socket", || volume.join("api.sock").exists());
+    std::thread::sleep(Duration::from_secs(3));
+    namespace.kubeconfig().write(&volume.join("late"));
 
     let ended = eventually_some("the controller's end", || {
         let mut statuses = pod.get()["status"]["containerStatuses"].take().as_array()?.clone();
@@ -76,9 +85,20 @@ fn as_a_plain_container_it_is_ready_before_the_controller_starts() {
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn the_slim_image_serves_and_names_a_subpath_mount() {
-    let namespace = restricted(&Cluster::main().kubeconfig());
+fn the_slim_image_resolves_names_and_reports_a_subpath_mount() {
+    let cluster = Cluster::main();
+    let (dns, name) = (cluster.namespace(), "kubernetes.default.svc");
+    dns.start_boxes(&["dns"]);
+    let serve = format!(
+        "echo {name} {} >/tmp/names; setsid dnsd -c /tmp/names >/dev/null 2>&1 &",
+        cluster.read("address")
+    );
+    dns.exec("dns", &serve);
+    let server = cluster.entry_at(&format!("https://{name}:6443"));
+    let namespace = restricted(&Kubeconfig::new().context("test", server, cluster.token_user()));
     let mut manifest = manifest("pod.yaml");
+    manifest["spec"]["dnsPolicy"] = json!("None");
+    manifest["spec"]["dnsConfig"] = json!({"nameservers": [dns.exec("dns", "hostname -i")]});
     let container = sidecar(&mut manifest["spec"]);
     container["image"] = format!("{IMAGE}-slim").into();
     container["volumeMounts"][2]["mountPath"] = json!("/etc/kubeporter/config");

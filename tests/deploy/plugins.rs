@@ -12,10 +12,10 @@ const EKS: &str = "aws --region us-east-1 eks get-token --cluster-name jobs --ou
 const GKE: &str = "gke-gcloud-auth-plugin";
 const AKS: &str = "kubelogin get-token --server-id server --client-id laptop --tenant-id tenant --disable-instance-discovery";
 
-fn user(command_line: &str, env: &Value) -> Value {
+fn user(command_line: &str) -> Value {
     let words: Vec<_> = command_line.split(' ').collect();
     let version = "client.authentication.k8s.io/v1beta1";
-    json!({"exec": {"apiVersion": version, "command": words[0], "args": words[1..], "env": env}})
+    json!({"exec": {"apiVersion": version, "command": words[0], "args": words[1..]}})
 }
 
 /// What the comment at the top of each component asks for, with every endpoint on the pod's loopback.
@@ -74,14 +74,10 @@ fn each_bundled_plugin_runs_on_credentials_that_only_the_sidecar_has() {
     let server = Cluster::main().entry();
     let namespace = restricted(
         &Kubeconfig::new()
-            .context(
-                "eks-keys",
-                server.clone(),
-                user(EKS, &json!([{"name": "AWS_PROFILE", "value": "keys"}])),
-            )
-            .context("eks-role", server.clone(), user(EKS, &Value::Null))
-            .context("gke", server.clone(), user(GKE, &Value::Null))
-            .context("aks", server, user(AKS, &Value::Null)),
+            .context("eks-keys", server.clone(), user(&format!("{EKS} --profile keys")))
+            .context("eks-role", server.clone(), user(EKS))
+            .context("gke", server.clone(), user(GKE))
+            .context("aks", server, user(AKS)),
     );
     create_settings(&namespace);
     let mut deployment = kustomize_example(&[

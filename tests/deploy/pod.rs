@@ -1,5 +1,6 @@
 //! A pod that has the sidecar and a controller.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::Value;
@@ -50,6 +51,13 @@ impl<'a> Pod<'a> {
     /// The status of the native sidecar's container.
     pub fn sidecar_status(&self) -> Value {
         self.get()["status"]["initContainerStatuses"][0].take()
+    }
+
+    /// The shared volume, as the node sees it.
+    pub fn shared_volume(&self) -> PathBuf {
+        let pod =
+            self.namespace.cluster.file("kubelet/pods").join(self.get()["metadata"]["uid"].as_str().unwrap());
+        pod.join("volumes/kubernetes.io~empty-dir/kubeporter")
     }
 
     pub fn exec(&self, container: &str, command: &[&str]) -> Command {

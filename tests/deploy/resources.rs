@@ -1,7 +1,7 @@
 //! The shipped requests and limits hold. Run with `--nocapture` for the figures in docs/deploying.md.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::TempDir;
@@ -68,15 +68,6 @@ fn bytes(quantity: &serde_json::Value) -> u64 {
     number.parse::<u64>().unwrap() * if unit == "Gi" { 1024 * MIB } else { MIB }
 }
 
-/// The pod's shared volume as the node sees it, under a name short enough for a socket's address.
-fn shared_volume(pod: &Pod, links: &TempDir) -> PathBuf {
-    let uid = pod.get()["metadata"]["uid"].take();
-    let volume = format!("kubelet/pods/{}/volumes/kubernetes.io~empty-dir/kubeporter", uid.as_str().unwrap());
-    let link = links.path().join("volume");
-    std::os::unix::fs::symlink(pod.namespace.cluster.file(&volume), &link).unwrap();
-    link
-}
-
 /// Just under the largest kubeconfig that the sidecar loads, as contexts that each have a CA and a key.
 fn largest_kubeconfig(cluster: &Cluster) -> String {
     let (entry, user) = (cluster.entry(), cluster.certificate_user());
@@ -102,8 +93,10 @@ fn a_thousand_tunnels_fit_the_request_and_heavier_loads_fit_the_limit() {
     set_env(container, "KUBEPORTER_KUBECONFIG", "/etc/kubeporter/config:/run/kubeporter/more/config");
     let resources = container["resources"].clone();
     let pod = Pod::start(&namespace, &manifest);
-    let (usage, links) = (Usage::of(&pod), TempDir::new().unwrap());
-    let volume = shared_volume(&pod, &links);
+    let (usage, short_path) = (Usage::of(&pod), TempDir::new().unwrap());
+    // The real path is too long for a socket's address.
+    let volume = short_path.path().join("volume");
+    std::os::unix::fs::symlink(pod.shared_volume(), &volume).unwrap();
     let open = |port: u16| {
         Tunnel::open(&volume.join("api.sock"), &format!("target=worker&port={port}"), b"").unwrap().unwrap()
     };
