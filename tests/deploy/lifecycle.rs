@@ -82,32 +82,3 @@ fn as_a_plain_container_it_is_ready_before_the_controller_starts() {
     });
     assert_eq!((ended, pod.log("controller").as_str()), (0, "box"));
 }
-
-#[test]
-#[ignore = "needs the test cluster"]
-fn the_slim_image_resolves_names_and_reports_a_subpath_mount() {
-    let cluster = Cluster::main();
-    let (dns, name) = (cluster.namespace(), "kubernetes.default.svc");
-    dns.start_boxes(&["dns"]);
-    let serve = format!(
-        "echo {name} {} >/tmp/names; setsid dnsd -c /tmp/names >/dev/null 2>&1 &",
-        cluster.read("address")
-    );
-    dns.exec("dns", &serve);
-    let server = cluster.entry_at(&format!("https://{name}:6443"));
-    let namespace = restricted(&Kubeconfig::new().context("test", server, cluster.token_user()));
-    let mut manifest = manifest("pod.yaml");
-    manifest["spec"]["dnsPolicy"] = json!("None");
-    manifest["spec"]["dnsConfig"] = json!({"nameservers": [dns.exec("dns", "hostname -i")]});
-    let container = sidecar(&mut manifest["spec"]);
-    container["image"] = format!("{IMAGE}-slim").into();
-    container["volumeMounts"][2]["mountPath"] = json!("/etc/kubeporter/config");
-    container["volumeMounts"][2]["subPath"] = json!("config");
-    let pod = Pod::start(&namespace, &manifest);
-
-    pod.assert_reaches("-n default box hostname", "box");
-    let check = pod.exec("kubeporter", &["kubeporter", "check"]).run();
-    for report in [format!("{}{}", check.text(), check.stderr), pod.log("kubeporter")] {
-        assert!(report.contains("subPath") && report.contains("/etc/kubeporter/config"), "{report}");
-    }
-}

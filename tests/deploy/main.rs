@@ -17,3 +17,4 @@ mod pod;
 mod resources;
 mod shipped;
 mod skypilot;
+mod slim;
