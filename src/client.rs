@@ -148,11 +148,10 @@ impl Client {
 }
 
 fn denial(socket: &Path) -> String {
-    let owner = socket.metadata().map(|it| format!(" (group {}, mode {:o})", it.gid(), it.mode() & 0o777));
+    let group = socket.metadata().map_or("the sidecar's group".into(), |it| format!("group {}", it.gid()));
     format!(
-        "permission denied on {socket:?}{}: this process, uid {}, is not in the socket's group; \
+        "permission denied on {socket:?}: this process, uid {}, is not in {group}; \
          add that group to the pod's securityContext.supplementalGroups, or set its securityContext.fsGroup",
-        owner.unwrap_or_default(),
         rustix::process::geteuid().as_raw(),
     )
 }

@@ -10,9 +10,23 @@ pub fn causes(error: &(dyn Error + 'static)) -> String {
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
-/// Text from elsewhere, made safe for one line of a log or a terminal.
+/// Text without terminal escapes or control characters, with each run of white space as one space.
 pub fn one_line(text: &str) -> String {
-    text.trim().chars().take(2000).map(|c| if c.is_control() { ' ' } else { c }).collect()
+    let mut plain = String::with_capacity(text.len());
+    let mut chars = text.chars().peekable();
+    while let Some(c) = chars.next() {
+        if c == '\x1b' && chars.next_if_eq(&'[').is_some() {
+            chars.find(|c| ('@'..='~').contains(c));
+        } else if c.is_whitespace() || !(c.is_control() || is_invisible(c)) {
+            plain.push(c);
+        }
+    }
+    plain.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// Zero-width characters, and those that reorder the text around them.
+fn is_invisible(c: char) -> bool {
+    matches!(c, '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// The SHA-256 of a list of values, in hex.
@@ -71,6 +85,6 @@ mod tests {
 
     #[test]
     fn foreign_text_cannot_start_a_line_or_move_the_cursor() {
-        assert_eq!(one_line("a\nb\x1b[2J\n"), "a b [2J");
+        assert_eq!(one_line("a\nb\x1b[2J\n"), "a b");
     }
 }

@@ -9,11 +9,12 @@ use serde_json::{Map, Value};
 
 use super::entry::Entry;
 use super::invocation::{Given, InstallHint, Invocation};
-use super::redact::{label, one_line};
+use super::redact::label;
 use super::refusal::Refusal;
 use super::stanza::{API_VERSIONS, Stanza, base_name};
 use super::vet::{self, Variables, Vetting};
 use super::{home, program};
+use crate::text::one_line;
 
 const BUILT_IN: &str = include_str!("catalog.yaml");
 const MAX_INSTALL_HINT: usize = 500;

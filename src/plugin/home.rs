@@ -9,13 +9,13 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use aws_lc_rs::digest::SHA256;
 use parking_lot::Mutex;
 
 use super::entry::Mounted;
 use super::invocation::Invocation;
 use super::mounted::{Files, Mirror};
 use super::vet::Variables;
+use crate::text::digest;
 
 /// Variables that would lead a plugin out of its home, or back to the sidecar. Neither the pod's nor a
 /// stanza's reach it.
@@ -47,10 +47,6 @@ pub(super) fn pod_variables() -> Variables {
     std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
         .collect()
-}
-
-pub(super) fn digest(bytes: &[u8]) -> String {
-    hex::encode(&aws_lc_rs::digest::digest(&SHA256, bytes).as_ref()[..16])
 }
 
 /// The directory of all homes.
@@ -116,7 +112,7 @@ impl Homes {
         }
 
         // What the plugin cached came from the old files, so it goes when they change.
-        let version = digest(mirror.version().as_bytes());
+        let version = digest([mirror.version()]);
         if path.exists() && fs::read_to_string(path.join(STAMP)).ok().as_ref() != Some(&version) {
             fs::remove_dir_all(&path)?;
         }

@@ -56,7 +56,7 @@ impl Invocation {
     pub(super) fn home_name(&self) -> PathBuf {
         let Given { exec_info, args, env, .. } = &*self.given;
         let identity = serde_json::json!([self.name(), exec_info, args, env]);
-        super::home::digest(identity.to_string().as_bytes()).into()
+        crate::text::digest([identity.to_string()])[..32].into()
     }
 }
 

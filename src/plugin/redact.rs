@@ -3,6 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
+use crate::text::one_line;
+
 const BLANK: &str = "***";
 /// How much of the end of stderr is searched, and how much of that is shown.
 const SEARCHED: usize = 16 << 10;
@@ -18,25 +20,6 @@ const MAX_FILE: u64 = 64 << 10;
 /// The name of a command, flag or variable, up to anything that may be a value typed into it.
 pub(super) fn label(name: &str) -> String {
     name.chars().take_while(|c| c.is_alphanumeric() || "-_.+".contains(*c)).take(64).collect()
-}
-
-/// Text without terminal escapes or control characters, with each run of white space as one space.
-pub(super) fn one_line(text: &str) -> String {
-    let mut plain = String::with_capacity(text.len());
-    let mut chars = text.chars().peekable();
-    while let Some(c) = chars.next() {
-        if c == '\x1b' && chars.next_if_eq(&'[').is_some() {
-            chars.find(|c| ('@'..='~').contains(c));
-        } else if c.is_whitespace() || !(c.is_control() || is_invisible(c)) {
-            plain.push(c);
-        }
-    }
-    plain.split_whitespace().collect::<Vec<_>>().join(" ")
-}
-
-/// Zero-width characters, and those that reorder the text around them.
-fn is_invisible(c: char) -> bool {
-    matches!(c, '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// The values that a plugin's stderr must not give away.
