@@ -18,11 +18,13 @@ SHELL_SCRIPTS = $(shell git grep -lE '^(\#!.*[/ ](ba)?sh$$|\# shellcheck shell=)
 TYPED_PYTHON = $(shell git ls-files '*.py' ':!tests') tests/cluster/issuer.py
 
 # The cluster has no route out, so whatever downloads or compiles comes first.
+# The soak restarts the API server, so it runs last, on a cluster of its own.
 test: install-tools
 	cargo test --locked --no-run $(ONLY)
 	for prepare in $(PREPARE); do "$$prepare"; done
 	tests/cluster/cluster with --old \
-	  cargo test --frozen --no-fail-fast $(ONLY) -- --include-ignored --test-threads $(THREADS)
+	  cargo test --frozen --no-fail-fast $(ONLY) -- --include-ignored --skip soak_ --test-threads $(THREADS)
+	$(if $(ONLY),,tests/soak/run short)
 
 lint: install-tools
 	cargo fmt --check
