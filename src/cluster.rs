@@ -108,8 +108,7 @@ impl Cluster {
     /// Sends `request`, whose URI is a path. It is sent again only when the server cannot have acted on it.
     pub async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, Error> {
         let (mut head, body) = request.into_parts();
-        // Through a `proxy` subresource a 401 or a silence may come from a program that has acted.
-        let reaches_a_program = head.uri.path().split('/').skip(3).any(|segment| segment == "proxy");
+        let reaches_a_program = reaches_a_program(head.uri.path());
         let only_reads =
             matches!(head.method, Method::GET | Method::HEAD) && !head.headers.contains_key(header::UPGRADE);
         let harmless = !reaches_a_program && (only_reads || head.uri.path().ends_with("/portforward"));
@@ -203,6 +202,16 @@ impl Cluster {
     pub async fn is_black_holed(&self) -> bool {
         self.connections.is_black_holed().await
     }
+}
+
+/// Through a `proxy` subresource, a 401 or a silence may come from a program that has acted.
+fn reaches_a_program(path: &str) -> bool {
+    let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    let segments: Vec<_> = path.split('/').filter(|segment| !segment.is_empty()).take(7).collect();
+    matches!(
+        segments[..],
+        ["api", _, "namespaces", _, "pods" | "services", _, "proxy"] | ["api", _, "nodes", _, "proxy", ..]
+    )
 }
 
 fn signed(head: &Parts, credential: &Credential, body: Body) -> Request<Body> {
