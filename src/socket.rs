@@ -89,13 +89,27 @@ impl Socket {
 
     /// Whether the peer can send no more, so that what is left to read is bounded.
     pub fn is_shut(&self) -> bool {
-        let mut asked = [PollFd::new(self.fd.get_ref(), PollFlags::RDHUP)];
+        self.is_now(PollFlags::RDHUP)
+    }
+
+    fn is_now(&self, state: PollFlags) -> bool {
+        let mut asked = [PollFd::new(self.fd.get_ref(), state)];
         rustix::event::poll(&mut asked, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
     }
 
     /// Writes a few bytes to a socket that is known to have room, or gives up.
     pub fn write_now(&self, bytes: &[u8]) {
         _ = self.fd.get_ref().send(bytes);
+    }
+
+    /// Returns once nothing that was written is still waiting for the peer to make room.
+    pub async fn sent_everything(&self) {
+        // With this mark, a TCP socket is writable only when it has nothing unsent.
+        if self.tcp && self.fd.get_ref().set_tcp_notsent_lowat(1).is_ok() {
+            let writable =
+                |_: &_| self.is_now(PollFlags::OUT).then_some(()).ok_or(io::ErrorKind::WouldBlock.into());
+            _ = self.fd.async_io(Interest::WRITABLE, writable).await;
+        }
     }
 
     /// Makes the close that follows an ordinary end of file.

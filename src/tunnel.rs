@@ -1,6 +1,7 @@
 //! Port-forward tunnels. A *link* is one upgraded connection to a pod; a *tunnel* is one TCP connection
 //! carried on it. A link carries one tunnel at a time, since SPDY here has no flow control.
 
+mod caller;
 mod directory;
 mod ledger;
 mod link;
@@ -17,10 +18,10 @@ mod websocket;
 
 use std::{sync::Arc, time::Duration};
 
+pub use caller::Caller;
 use http::StatusCode;
 pub use ledger::Ledger;
 pub use policy::{Policy, PortRange};
-pub use relay::Caller;
 pub use target::{Port, Target};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
@@ -34,6 +35,7 @@ use self::{
     pool::{Address, Pool},
     relay::{Outcome, Relay},
     resolve::{Request, Resolved, Resolver},
+    streams::Streams,
 };
 use crate::{
     api::{self, End, Reason, TunnelQuery},
@@ -261,14 +263,26 @@ impl Opened {
                 record.redirect(&self.resolved);
             }
         });
-        let end = carried.await.unwrap_or_else(|| End::new(Reason::Shutdown, "the sidecar stopped"));
+        let stopped = || End::new(Reason::Shutdown, "the sidecar stopped");
+        let mut end = carried.await.unwrap_or_else(stopped);
+        let (caller, mut streams) = relay.into_parts(&end);
+        let in_doubt = streams.take_if(|streams| end.clean && streams.upload_is_in_doubt(&self.link));
+        let mut link = Some(self.link);
+        let mut wind_up = async |streams: Option<Streams>, quiet| {
+            let Some((streams, mut link)) = streams.and_then(|it| Some((it, link.take()?))) else {
+                return Ok(());
+            };
+            let reusable = tunnels.drain.until_forced(streams.wind_up(&mut link, quiet)).await;
+            if reusable.ok_or_else(stopped)?? {
+                tunnels.pool.put(link);
+            }
+            Ok(())
+        };
+        if let Err(loss) = wind_up(in_doubt, true).await {
+            end = loss;
+        }
         // The record first: a caller asks for it as soon as it sees the end.
         tunnels.ledger.end(record, end.clone());
-        if let Some(streams) = relay.release(&end)
-            && tunnels.drain.until_forced(streams.wind_up(&mut self.link, end.clean, &record.id)).await
-                == Some(true)
-        {
-            tunnels.pool.put(self.link);
-        }
+        _ = tokio::join!(tunnels.drain.until_forced(caller.release(&end)), wind_up(streams, end.clean));
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{
     sync::{Semaphore, oneshot},
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 
 use super::{
@@ -27,6 +27,8 @@ const BURST_KEPT_FOR: Duration = Duration::from_secs(60);
 const IN_USE_FOR: Duration = Duration::from_secs(300);
 /// So that a burst does not swamp the API server. Links that come back serve those still waiting.
 const MOST_UPGRADES: usize = 128;
+/// How long a caller relies on an upgrade that began before it came, and that the network may have swallowed.
+const EARLIER_UPGRADE_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
@@ -92,8 +94,8 @@ impl Pool {
         address: &Address,
         uid: Option<&str>,
     ) -> Result<Link, Error> {
-        let (sender, receiver) = oneshot::channel();
-        let room = self.has_room();
+        let (sender, mut receiver) = oneshot::channel();
+        let (room, mut relies_on_earlier) = (self.has_room(), false);
         let warm = self.with_shelf(cluster, address, |shelf| {
             if uid.is_some()
                 && shelf.uid.as_deref() != uid
@@ -106,15 +108,22 @@ impl Pool {
                 .find_map(|(mut link, _)| link.is_fit().is_ok().then_some(link));
             if warm.is_none() {
                 shelf.waiting.push_back(sender);
+                relies_on_earlier = shelf.upgrading >= shelf.waiting.len();
             }
             self.restock(shelf, address, room && warm.is_some());
             warm
         });
         METRICS.pool_takes.get_or_create(&[("result", if warm.is_some() { "hit" } else { "miss" })]).inc();
-        match warm {
-            Some(link) => Ok(link),
-            None => receiver.await.unwrap_or(Err(Error::Silent)),
+        if let Some(link) = warm {
+            return Ok(link);
         }
+        if relies_on_earlier {
+            match timeout(EARLIER_UPGRADE_TIME, &mut receiver).await {
+                Ok(result) => return result.unwrap_or(Err(Error::Silent)),
+                Err(_) => self.with_shelf(cluster, address, |shelf| self.start_upgrade(shelf, address)),
+            }
+        }
+        receiver.await.unwrap_or(Err(Error::Silent))
     }
 
     /// Takes back a link whose tunnel has ended completely.

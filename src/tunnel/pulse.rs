@@ -99,6 +99,11 @@ impl Pulse {
         }
     }
 
+    /// Whether the peer may still hold data that the pod has had no room for.
+    pub fn may_be_blocked(&self) -> bool {
+        self.bytes > BYTES_THAT_MAY_BLOCK && self.frames > 0
+    }
+
     pub fn is_silent(&self) -> bool {
         self.silent_since.is_some()
     }

@@ -1,17 +1,16 @@
 //! Carries one caller's bytes over a link, and decides how the tunnel ended.
 
-use std::{collections::VecDeque, future::pending, io, pin::pin, time::Duration};
+use std::{collections::VecDeque, io, pin::pin, time::Duration};
 
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::time::{Instant, sleep_until};
 
-use super::{Settings, ledger::Record, link::Link, pulse::Verdict, streams::Streams, websocket};
+use super::{Caller, Settings, ledger::Record, link::Link, pulse::Verdict, streams::Streams, websocket};
 use crate::{
     api::{End, Reason},
     cluster::Cluster,
     metrics::METRICS,
-    socket::Socket,
     spdy::HEADER,
 };
 
@@ -25,17 +24,6 @@ const VERDICT_TIME: Duration = Duration::from_millis(250);
 const HURRIED_VERDICT_TIME: Duration = Duration::from_millis(20);
 /// The runtime cuts a connection one second after its first side ends.
 const CUT_OFF: Duration = Duration::from_millis(950);
-
-/// Whose bytes a tunnel carries.
-pub struct Caller {
-    /// The socket to read and write.
-    pub socket: Socket,
-    /// What was read from it before it came here.
-    pub early: Bytes,
-    /// The connection of the process that passed `socket` to us. The tunnel lasts no longer than it does,
-    /// and it is told the [`End`].
-    pub owner: Option<Socket>,
-}
 
 pub struct Outcome {
     pub end: End,
@@ -115,15 +103,10 @@ impl<'a> Relay<'a> {
         Outcome { retriable: undelivered && self.replay.is_some(), end }
     }
 
-    /// Closes the caller's socket in a way that fits `end`. Returns the streams, unless their link is lost.
-    pub fn release(self, end: &End) -> Option<Streams> {
-        if let Some((owner, report)) = self.caller.owner.zip(serde_json::to_vec(end).ok()) {
-            owner.write_now(&report);
-        }
-        if end.clean {
-            self.caller.socket.close_cleanly();
-        }
-        self.streams.filter(|_| !matches!(end.reason, Reason::LinkLost | Reason::PodGone | Reason::Shutdown))
+    /// The caller of a tunnel that came to `end`, and its streams unless their link is lost.
+    pub fn into_parts(self, end: &End) -> (Caller, Option<Streams>) {
+        let lost = matches!(end.reason, Reason::LinkLost | Reason::PodGone | Reason::Shutdown);
+        (self.caller, self.streams.filter(|_| !lost))
     }
 
     async fn carry(&mut self, streams: &mut Streams, link: &mut Link) -> io::Result<End> {
@@ -149,7 +132,7 @@ impl<'a> Relay<'a> {
                 hung_up = Some(Box::pin(self.caller.socket.hung_up()));
                 was_half_closed = half_closed;
             }
-            let (size, Caller { socket, owner, .. }) = (self.upload_size(), &self.caller);
+            let (size, socket) = (self.upload_size(), &self.caller.socket);
             tokio::select! {
                 turned = link.turn(!delivering) => turned?,
                 written = socket.write(&mut self.downloads), if delivering => match written {
@@ -163,7 +146,7 @@ impl<'a> Relay<'a> {
                 Some(()) = OptionFuture::from(hung_up.as_mut()), if !reading => {
                     return Ok(self.caller_gone(streams, link, !delivering));
                 }
-                () = owner_gone(owner.as_ref()) => return Ok(self.caller_gone(streams, link, false)),
+                () = self.caller.owner_gone() => return Ok(self.caller_gone(streams, link, false)),
                 Some(silent) = OptionFuture::from(black_holed.as_mut()) => {
                     black_holed = None;
                     if silent && link.pulse.is_silent() {
@@ -322,12 +305,4 @@ enum Timer {
     /// The link is silent, perhaps only because the pod is not reading.
     Suspect,
     Ended(End),
-}
-
-/// An owner has nothing more to say, so anything that can be read from it is its end.
-async fn owner_gone(owner: Option<&Socket>) {
-    match owner {
-        Some(owner) => _ = owner.read(0, 1).await,
-        None => pending().await,
-    }
 }

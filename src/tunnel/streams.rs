@@ -17,7 +17,8 @@ use crate::{
 };
 
 /// What runtimes say when the pod's sandbox is gone, before they have dialled anything.
-const SANDBOX_GONE: [&str; 6] = [
+const SANDBOX_GONE: [&str; 7] = [
+    "PodSandbox with ID starting with",
     "failed to find sandbox",
     "could not find sandbox",
     "network namespace for sandbox",
@@ -125,10 +126,16 @@ impl Streams {
         }
     }
 
-    /// Sees the tunnel out after its caller has gone. Returns whether the link may carry another.
+    /// Whether the end would be called clean with some of the upload still unaccounted for.
+    pub fn upload_is_in_doubt(&self, link: &Link) -> bool {
+        self.frames_sent > 0 && (!self.have_ended() || link.pulse.may_be_blocked())
+    }
+
+    /// Sees the tunnel out once no more is carried. Returns whether the link may carry another, or why
+    /// the last of the upload did not reach the pod.
     ///
     /// The runtime ends the streams a second after we do. If the tunnel was `quiet`, the link need not wait for that.
-    pub async fn wind_up(mut self, link: &mut Link, quiet: bool, id: &str) -> bool {
+    pub async fn wind_up(mut self, link: &mut Link, quiet: bool) -> Result<bool, End> {
         /// How long a slow pod has to read what the caller left behind.
         const LINGER: Duration = Duration::from_secs(60);
         /// A pod that sends this much more to a caller that has closed would get a reset from TCP too.
@@ -137,28 +144,31 @@ impl Streams {
         self.finish(link);
         let (started, mut discarded) = (Instant::now(), 0);
         loop {
-            while let Ok(Some(frame)) = link.frame() {
-                discarded += self.receive(frame).map_or(0, |payload| payload.len());
+            match link.frame() {
+                Ok(Some(frame)) => {
+                    discarded += self.receive(frame).map_or(0, |payload| payload.len());
+                    continue;
+                }
+                Ok(None) if discarded <= MOST_DISCARDED => {}
+                _ => return Ok(false),
             }
-            if discarded > MOST_DISCARDED
-                || (self.have_ended() && self.failure().is_some() && self.frames_sent > 0)
-            {
-                return false;
+            if let Some(failure) = self.failure().filter(|_| self.have_ended() && self.frames_sent > 0) {
+                // Many programs answer a caller's last words with a reset.
+                let harmless = failure.reason == Reason::PodReset
+                    && self.downloaded.is_some()
+                    && !link.pulse.may_be_blocked();
+                return if harmless { Ok(false) } else { Err(failure) };
             }
-            let over = self.have_ended() || (quiet && discarded == 0 && self.replied.is_some());
-            if over && link.is_flushed() && link.pulse.all_answered() {
-                return true;
+            let taken = link.is_flushed() && link.pulse.all_answered();
+            if taken && (self.have_ended() || (quiet && discarded == 0 && self.replied.is_some())) {
+                return Ok(true);
             }
             let deadline =
                 if self.have_ended() || self.frames_sent <= 1 { Duration::from_secs(5) } else { LINGER };
             if !matches!(timeout_at(started + deadline, link.turn(true)).await, Ok(Ok(()))) {
-                if !self.have_ended() && self.frames_sent > 0 {
-                    tracing::warn!(
-                        id,
-                        "the pod did not confirm the last bytes of a tunnel that its caller had closed"
-                    );
-                }
-                return false;
+                let lost =
+                    End::new(Reason::CutShort, "the pod did not take the last of what the caller sent");
+                return if taken { Ok(false) } else { Err(lost) };
             }
         }
     }
@@ -218,7 +228,11 @@ mod tests {
         let refused =
             data(ERROR, "port forward into network namespace \"/x\": failed to connect: connection refused");
         assert_eq!(reason(&[fin(DATA), refused, fin(ERROR)]), Some(Reason::Refused));
-        for gone in ["could not find sandbox 1f", "sandbox 1f is not running"] {
+        for gone in [
+            "PodSandbox with ID starting with 1f not found",
+            "could not find sandbox 1f",
+            "sandbox 1f is not running",
+        ] {
             assert_eq!(reason(&[data(ERROR, gone), fin(ERROR), fin(DATA)]), Some(Reason::PodGone));
         }
     }

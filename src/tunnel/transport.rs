@@ -34,7 +34,17 @@ pub async fn upgrade(cluster: &Cluster, address: &Address) -> Result<Box<dyn Io>
         }
         // An answer about the pod or the user comes from the API server, and says more than a gateway's.
         Err(second) if is_verdict(&second) && !is_verdict(&first) => Err(second),
-        Err(_) => Err(first),
+        Err(_) => Err(match first {
+            // The API server and the kubelet name the pod when they refuse.
+            Error::Refused { code, text } if code.is_client_error() && !text.contains("pod") => {
+                let fix = "have the gateway pass SPDY, or WebSocket with Kubernetes 1.31 or later";
+                Error::Refused {
+                    code: StatusCode::BAD_GATEWAY,
+                    text: format!("{text}; neither transport got through: {fix}"),
+                }
+            }
+            first => first,
+        }),
     }
 }
 

@@ -16,7 +16,7 @@ use tokio_util::io::{CopyToBytes, SinkWriter, StreamReader};
 use crate::cluster::Io;
 
 /// The library keeps buffers as large as the largest message for good, so messages stay small.
-pub const LARGEST_WRITE: usize = 32 * 1024;
+pub const LARGEST_WRITE: usize = 16 * 1024;
 
 pub async fn as_bytes(upgraded: impl Io + 'static) -> impl Io {
     let config = WebSocketConfig::default()
