@@ -9,8 +9,8 @@ const TOP: f64 = 58.0;
 const ROW_HEIGHT: f64 = 26.0;
 // Mid-tones, which keep their contrast on white and on near-black.
 const INK: &str = "#767c85";
-const MET: &str = "#2f81d6";
-const MISSED: &str = "#cf6a1d";
+const AHEAD: &str = "#2f81d6";
+const BEHIND: &str = "#cf6a1d";
 
 pub fn svg<'a>(rows: impl Iterator<Item = &'a Row>) -> String {
     let bars: Vec<_> = rows.filter_map(|row| Some((row.headline.as_ref()?, row.ratio()?, row))).collect();
@@ -38,7 +38,9 @@ pub fn svg<'a>(rows: impl Iterator<Item = &'a Row>) -> String {
     }
     for (index, (label, ratio, row)) in bars.iter().enumerate() {
         let y = TOP + ROW_HEIGHT * index as f64;
-        let (colour, remark) = if row.met() == Some(false) { (MISSED, ", missed") } else { (MET, "") };
+        let missed = row.met() == Some(false);
+        let colour = if missed || *ratio < 1.0 { BEHIND } else { AHEAD };
+        let remark = if missed { ", missed" } else { "" };
         parts.push(text(LABELS_END, y + 18.0, "end", label));
         parts.push(rectangle(x(ratio.min(1.0)), y + 7.0, (x(*ratio) - x(1.0)).abs(), 12.0, colour));
         parts.extend(target(row).map(|target| rectangle(x(target) - 1.5, y + 2.0, 3.0, 22.0, INK)));
