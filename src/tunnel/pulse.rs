@@ -14,6 +14,8 @@ const WORKERS: u32 = 5;
 const FRAMES_THAT_MAY_JAM: u32 = 32;
 /// Less than this fits in the pod's socket buffers, read or not.
 const BYTES_THAT_MAY_BLOCK: u64 = 64 * 1024;
+/// Pings queue behind data, so on a slow path each such amount of it earns them one more timeout.
+const BYTES_PER_TIMEOUT: u64 = 256 * 1024;
 
 pub struct Pulse {
     interval: Duration,
@@ -22,7 +24,12 @@ pub struct Pulse {
     /// When we first asked and have heard nothing since.
     silent_since: Option<Instant>,
     unanswered: u32,
+    /// Timeouts that have passed in this silence.
+    timeouts: u64,
+    /// The tunnel's upload: all of it, what the pings in flight cover, and what the peer is known to have taken.
     bytes: u64,
+    bytes_probed: u64,
+    bytes_taken: u64,
     /// Data frames that the peer is not known to have taken, and how many of them the pings in flight cover.
     frames: u32,
     frames_probed: u32,
@@ -33,7 +40,7 @@ pub enum Verdict {
     Fine,
     Ping(u32),
     Dead,
-    /// Silent, but a pod that is not reading would explain it.
+    /// Silent, but a pod that is not reading, or a slow path, would explain it.
     DeadOrBlocked,
 }
 
@@ -45,7 +52,10 @@ impl Pulse {
             next_probe: now + interval,
             silent_since: None,
             unanswered: 0,
+            timeouts: 0,
             bytes: 0,
+            bytes_probed: 0,
+            bytes_taken: 0,
             frames: 0,
             frames_probed: 0,
         }
@@ -58,11 +68,13 @@ impl Pulse {
 
     pub fn check(&mut self, now: Instant) -> Verdict {
         let may_block = self.bytes > BYTES_THAT_MAY_BLOCK;
+        let may_jam = may_block && self.frames + self.unanswered >= FRAMES_THAT_MAY_JAM;
         if now < self.deadline() {
             Verdict::Fine
         } else if self.silent_since.is_none() {
             Verdict::Ping(self.probe(now, may_block))
-        } else if may_block && self.frames + self.unanswered >= FRAMES_THAT_MAY_JAM {
+        } else if may_jam || self.timeouts < (self.bytes - self.bytes_taken) / BYTES_PER_TIMEOUT {
+            self.timeouts += 1;
             self.silent_since = Some(now);
             Verdict::DeadOrBlocked
         } else {
@@ -74,7 +86,7 @@ impl Pulse {
     pub fn probe(&mut self, now: Instant, thorough: bool) -> u32 {
         let pings = if thorough { WORKERS } else { 1 };
         if thorough {
-            self.frames_probed = self.frames;
+            (self.frames_probed, self.bytes_probed) = (self.frames, self.bytes);
         }
         self.unanswered += pings;
         self.silent_since.get_or_insert(now);
@@ -89,13 +101,14 @@ impl Pulse {
 
     /// Something arrived; or we have not been reading, and so cannot say that nothing did.
     pub fn heard(&mut self) {
-        self.silent_since = None;
+        (self.silent_since, self.timeouts) = (None, 0);
     }
 
     pub fn ponged(&mut self) {
         self.unanswered = self.unanswered.saturating_sub(1);
         if self.unanswered == 0 {
             self.frames -= std::mem::take(&mut self.frames_probed);
+            self.bytes_taken = self.bytes_probed;
         }
     }
 
@@ -113,7 +126,7 @@ impl Pulse {
     }
 
     pub fn start_tunnel(&mut self) {
-        (self.bytes, self.frames, self.frames_probed) = (0, 0, 0);
+        (self.bytes, self.bytes_probed, self.bytes_taken, self.frames, self.frames_probed) = (0, 0, 0, 0, 0);
     }
 }
 
@@ -143,6 +156,14 @@ mod tests {
         let mut pulse = after_sending(100, 32_000);
         assert_eq!(at_deadline(&mut pulse), Verdict::Ping(5));
         (0..100).for_each(|_| assert_eq!(at_deadline(&mut pulse), Verdict::DeadOrBlocked));
+    }
+
+    #[test]
+    fn a_ping_behind_a_few_large_frames_gets_time_to_match() {
+        let mut pulse = after_sending(4, 256 * 1024);
+        assert_eq!(at_deadline(&mut pulse), Verdict::Ping(5));
+        (0..4).for_each(|_| assert_eq!(at_deadline(&mut pulse), Verdict::DeadOrBlocked));
+        assert_eq!(at_deadline(&mut pulse), Verdict::Dead);
     }
 
     #[test]
