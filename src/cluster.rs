@@ -121,7 +121,9 @@ impl Cluster {
                 Either::Left(whole) => Some(Either::Left(whole.clone())),
                 Either::Right(_) => None,
             };
-            let outcome = self.connections.send(signed(&head, &credential, body), &credential.key_pair).await;
+            let prompt = copy.is_some() && !reaches_a_program;
+            let outcome =
+                self.connections.send(signed(&head, &credential, body), &credential.key_pair, prompt).await;
             body = match (outcome, copy) {
                 (Ok(response), copy) if response.status() == StatusCode::UNAUTHORIZED && !renewed => {
                     renewed = true;

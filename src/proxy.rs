@@ -10,6 +10,7 @@ use http_body_util::{BodyExt, Either, Full};
 use hyper::body::{Body as _, Incoming};
 use hyper_util::rt::TokioIo;
 pub use keys::{Bearer, Keys};
+use tokio::sync::Semaphore;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::splice::splice;
@@ -21,6 +22,8 @@ use crate::{
 
 /// A body up to the API server's own limit is held, so that it can be sent again after a 401.
 const LARGEST_HELD: u64 = 3 << 20;
+/// The bytes that all held bodies may take together. Past that, bodies are streamed.
+static ROOM_TO_HOLD: Semaphore = Semaphore::const_new(32 << 20);
 const BODY_DEADLINE: Duration = Duration::from_secs(60);
 
 /// Why a request was not relayed.
@@ -66,7 +69,10 @@ pub async fn relay(
 
     // A read can be asked again; the caller of a write would not know whether it had happened.
     let _answering = (!head.method.is_safe()).then(|| delay_shutdown(drain));
-    let mut response = cluster.send(Request::from_parts(head, hold_if_small(body).await?)).await?;
+    let length = body.size_hint().exact().filter(|length| *length <= LARGEST_HELD);
+    let room = length.and_then(|length| ROOM_TO_HOLD.try_acquire_many(length as u32).ok());
+    let body = if room.is_some() { hold(body).await? } else { Either::Right(body) };
+    let mut response = cluster.send(Request::from_parts(head, body)).await?;
     let upgraded = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     drop_hop_by_hop(response.headers_mut(), upgraded);
     if let Some(caller) = caller.filter(|_| upgraded) {
@@ -94,10 +100,7 @@ fn escapes_prefix(path: &str) -> bool {
     decoded.split('/').any(|segment| segment == "." || segment == "..")
 }
 
-async fn hold_if_small(body: Incoming) -> Result<Body, Error> {
-    if body.size_hint().exact().is_none_or(|length| length > LARGEST_HELD) {
-        return Ok(Either::Right(body));
-    }
+async fn hold(body: Incoming) -> Result<Body, Error> {
     let whole = tokio::time::timeout(BODY_DEADLINE, body.collect()).await;
     let whole = whole.map_err(|_| Error::Body("it took over a minute".into()))?;
     Ok(Either::Left(Full::new(whole.map_err(|error| Error::Body(causes(&error)))?.to_bytes())))

@@ -20,6 +20,10 @@ const ACTIVE_FOR: Duration = Duration::from_secs(300);
 /// The API server closes a connection that has sent nothing in 32 s.
 const LONGEST_IDLE: Duration = Duration::from_secs(25);
 const MOST_IDLE: usize = 64;
+/// The API server itself gives up on a request after a minute.
+const LONGEST_ANSWER: Duration = Duration::from_secs(70);
+/// How long an answer may still take on a connection whose neighbour has died.
+const GRACE: Duration = Duration::from_secs(5);
 
 pub enum Failure {
     Dial(String),
@@ -76,10 +80,12 @@ impl Connections {
         Arc::new(Self { server, keep_spares, retired, state, black_hole: Default::default() })
     }
 
+    /// A `prompt` request is one that the API server itself answers, and so within its own time limit.
     pub async fn send(
         self: &Arc<Self>,
         mut request: Request<Body>,
         key_pair: &Option<Arc<KeyPair>>,
+        prompt: bool,
     ) -> Result<Response<Incoming>, Failure> {
         loop {
             let (idle, tls) = self.take(key_pair).map_err(|error| Failure::Dial(error.to_string()))?;
@@ -88,7 +94,18 @@ impl Connections {
                 Some(connection) => connection,
                 None => self.open(tls).await.map_err(Failure::Dial)?,
             };
-            let mut error = match connection.sender.try_send_request(request).await {
+            let answer = tokio::select! {
+                biased;
+                answer = connection.sender.try_send_request(request) => answer,
+                () = self.presumed_lost(&connection.era, if prompt { GRACE } else { LONGEST_ANSWER }) => {
+                    return Err(Failure::Broken { reused, cause: "the network lost it in silence".into() });
+                }
+                () = sleep(LONGEST_ANSWER), if prompt => {
+                    self.end_era();
+                    return Err(Failure::Broken { reused: false, cause: format!("no answer in {LONGEST_ANSWER:?}") });
+                }
+            };
+            let mut error = match answer {
                 Ok(response) => {
                     let this = self.clone();
                     tokio::spawn(async move { this.put_when_ready(connection).await });
@@ -101,6 +118,12 @@ impl Connections {
                 _ => return Err(Failure::Broken { reused, cause: causes(&error.into_error()) }),
             }
         }
+    }
+
+    /// Returns `grace` after another connection of this era has died in silence. A reload is no such sign.
+    async fn presumed_lost(&self, era: &CancellationToken, grace: Duration) {
+        era.cancelled().await;
+        sleep(if self.retired.is_cancelled() { Duration::MAX } else { grace }).await;
     }
 
     fn take(
