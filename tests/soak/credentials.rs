@@ -14,7 +14,7 @@ use crate::support::{PATIENCE, Plugin, Response};
 /// One request that needs no hold on the `Sidecar`, which a fault may be restarting.
 pub fn ask(socket: &Path, request_line: &str, body: &str) -> io::Result<Response> {
     let mut stream = UnixStream::connect(socket)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(PATIENCE / 2))?;
     let headers = format!("Host: k\r\nContent-Type: application/json\r\nContent-Length: {}", body.len());
     stream.write_all(format!("{request_line} HTTP/1.1\r\n{headers}\r\n\r\n{body}").as_bytes())?;
     Response::read(&mut BufReader::new(stream))

@@ -6,7 +6,7 @@ use std::thread::{self, sleep};
 use std::time::Duration;
 use std::{fs, iter};
 
-use crate::scene::{CONTEXTS, Form, LIFETIME, PODS, Scene};
+use crate::scene::{CONTEXTS, LIFETIME, PODS, Scene};
 use crate::support::{Sidecar, eventually, port, random_bytes, write_atomically};
 use crate::traffic::Checked;
 
@@ -60,11 +60,6 @@ impl Fault {
         )
     }
 
-    /// Only a missed ping can show that a connection has been lost in silence.
-    pub fn time_to_notice(self, form: Form) -> Duration {
-        if self == BlackHole { form.ping * 2 } else { Duration::ZERO }
-    }
-
     pub fn apply(self, scene: &Scene, sidecar: &mut Sidecar) {
         match self {
             SidecarKilled => scene.kills.change(|| sidecar.restart()),
@@ -78,6 +73,8 @@ impl Fault {
                 scene.relay.black_hole();
                 sleep(SPELL);
                 scene.relay.heal();
+                // Only a missed ping can show the loss, so the fault lasts until the ping deadline.
+                sleep(scene.form.ping * 2 - SPELL);
             }
             KubeconfigSwapped => (0..5).for_each(|_| {
                 sleep(SPELL / 5);

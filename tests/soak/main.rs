@@ -25,6 +25,9 @@ use footprint::Footprint;
 use scene::{Form, Scene};
 use support::{Sidecar, eventually, within};
 
+/// How soon after a fault's end new work must succeed.
+const RECOVERY: Duration = Duration::from_secs(2);
+
 #[test]
 #[ignore = "needs a test cluster of its own"]
 fn soak_faults_under_load() {
@@ -72,9 +75,8 @@ fn suffer(scene: &Scene, sidecar: &mut Sidecar, fault: Fault) {
     let ended = Instant::now();
     eventually("new work to succeed", || scene.new_work_succeeds());
     let recovery = ended.elapsed();
-    let allowed = Duration::from_secs(2) + fault.time_to_notice(scene.form);
-    if scene.form.timed && recovery > allowed {
-        scene.violation(format!("{fault:?}: new work took {recovery:.2?} to succeed, over {allowed:?}"));
+    if scene.form.timed && recovery > RECOVERY {
+        scene.violation(format!("{fault:?}: new work took {recovery:.2?} to succeed"));
     }
 
     eventually("every busy tunnel to echo again", || scene.last_echo.lock().iter().all(|at| *at > ended));
