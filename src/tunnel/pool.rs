@@ -25,7 +25,7 @@ const READY: usize = 2;
 const BURST_KEPT_FOR: Duration = Duration::from_secs(60);
 /// How long a pod counts as in use after its latest tunnel opened.
 const IN_USE_FOR: Duration = Duration::from_secs(300);
-/// So that a burst does not swamp the API server. Links that come back serve those still waiting.
+/// For each cluster, so that a burst does not swamp its API server. Links that come back serve those still waiting.
 const MOST_UPGRADES: usize = 128;
 /// How long a caller relies on an upgrade that began before it came, and that the network may have swallowed.
 const EARLIER_UPGRADE_TIME: Duration = Duration::from_secs(2);
@@ -52,6 +52,7 @@ struct Shelf {
     idle: Vec<(Link, Instant)>,
     waiting: VecDeque<oneshot::Sender<Result<Link, Error>>>,
     upgrading: usize,
+    /// Shared by the shelves of one cluster.
     turns: Arc<Semaphore>,
     used: Option<Instant>,
 }
@@ -60,6 +61,15 @@ impl Shelf {
     fn clear(&mut self) {
         self.idle.clear();
         self.valid_from = Instant::now();
+    }
+
+    /// While an upgrade waited for its turn, its caller may have left, or got a link that came back.
+    fn call_off_surplus_upgrade(&mut self) -> bool {
+        self.waiting.retain(|waiter| !waiter.is_closed());
+        // The one more is for a caller that has given up on an earlier upgrade.
+        let surplus = self.upgrading > self.waiting.len() + READY + 1;
+        self.upgrading -= usize::from(surplus);
+        surplus
     }
 
     /// Gives `result` to the caller that has waited longest, or back if none is waiting.
@@ -167,10 +177,14 @@ impl Pool {
         act: impl FnOnce(&mut Shelf) -> T,
     ) -> T {
         let mut shelves = self.shelves.lock();
+        if let Some(shelf) = shelves.get_mut(address) {
+            return act(shelf);
+        }
+        let neighbour = shelves.values().find(|shelf| shelf.cluster.id == cluster.id);
+        let turns = neighbour.map_or_else(|| Arc::new(Semaphore::new(MOST_UPGRADES)), |it| it.turns.clone());
         act(shelves.entry(address.clone()).or_insert_with(|| {
             tokio::spawn(self.clone().tend(address.clone()));
             let (uid, idle, waiting, upgrading, used) = Default::default();
-            let turns = Arc::new(Semaphore::new(MOST_UPGRADES));
             Shelf {
                 cluster: cluster.clone(),
                 uid,
@@ -202,6 +216,9 @@ impl Pool {
             (self.clone(), shelf.cluster.clone(), shelf.turns.clone(), address.clone());
         tokio::spawn(async move {
             let _turn = turns.acquire().await;
+            if this.with_shelf(&cluster, &address, Shelf::call_off_surplus_upgrade) {
+                return;
+            }
             let (born, era) = (Instant::now(), cluster.era());
             let failure = match transport::upgrade(&cluster, &address).await {
                 Ok(stream) => {

@@ -81,3 +81,25 @@ fn a_live_tunnel_outlasts_the_credential_that_opened_it() {
     }
     live.assert_echoes(b"three renewals later");
 }
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_burst_over_several_pods_shares_one_limit_on_upgrades() {
+    let namespace = Cluster::main().namespace();
+    namespace.start_boxes(&["a", "b"]);
+    let (cluster, relay) = (&namespace.cluster, Relay::new(&namespace.cluster));
+    let config = Kubeconfig::new().context("test", relay.entry(cluster), cluster.token_user());
+    let sidecar = Sidecar::start(&config.namespace(&namespace.name));
+    let _live = ["a", "b"].map(|pod| echoing(&sidecar, pod));
+    let (before, takes) = (relay.accepted(), || sidecar.metric("kubeporter_pool_takes_total"));
+    // No upgrade can finish until the count has been taken.
+    relay.delay(Duration::from_secs(3));
+    std::thread::scope(|scope| {
+        scope.spawn(|| at_once(200, |index| sidecar.tunnel(["a", "b"][index % 2], port::DISCARD)));
+        eventually("every caller", || takes() == 202.0 && relay.accepted() - before >= 120);
+        sleep(Duration::from_millis(500));
+        let dialled = relay.accepted() - before;
+        relay.delay(Duration::ZERO);
+        assert!(dialled < 150, "{dialled} connections at once");
+    });
+}

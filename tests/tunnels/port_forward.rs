@@ -57,7 +57,7 @@ fn it_outlives_a_refusal_a_lost_link_and_a_restart_of_the_sidecar() {
         stream
     };
     let assert_reset = |mut stream: TcpStream| {
-        assert_eq!(stream.read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset)
+        assert_eq!(stream.read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset);
     };
     assert_reset(dial(closed));
     eventually("the reason", || forward.stderr().contains("port 81"));

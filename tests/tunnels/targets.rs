@@ -12,7 +12,7 @@ fn workload(api: &str, kind: &str, name: &str) -> Value {
         "ReplicationController" => spec["selector"] = labels,
         "ReplicaSet" => {
             spec["selector"] =
-                json!({"matchExpressions": [{"key": "app", "operator": "In", "values": [name]}]})
+                json!({"matchExpressions": [{"key": "app", "operator": "In", "values": [name]}]});
         }
         _ => spec["selector"] = json!({"matchLabels": labels}),
     }
