@@ -170,7 +170,13 @@ fn unexpired(
     secrets: &Secrets,
     checked: &OnceLock<Result<Arc<Credential>, Error>>,
 ) -> Result<Arc<Credential>, Error> {
-    let credential = checked.get_or_init(|| Credential::new(secrets, None).map(Arc::new)).clone()?;
+    let check = || {
+        let mut credential = Credential::new(secrets, None)?;
+        // The server falls back on the token once the certificate has expired.
+        credential.expires.take_if(|_| credential.token.is_some());
+        Ok(Arc::new(credential))
+    };
+    let credential = checked.get_or_init(check).clone()?;
     match credential.expires {
         Some(expires) if expires <= Timestamp::now() => Err(Error::CertificateExpired(expires)),
         _ => Ok(credential),

@@ -21,8 +21,11 @@ pub use server::{Server, ServerPattern};
 pub use user::{Impersonation, Login, Secrets};
 pub use watch::Watcher;
 
-use self::{files::Files, merge::Merged};
-use crate::{plugin::Catalog, text::is_dns_label};
+use self::{
+    files::{Files, Sighting},
+    merge::Merged,
+};
+use crate::plugin::Catalog;
 
 /// Why a kubeconfig could not be loaded. It never quotes the file.
 #[derive(Debug, thiserror::Error)]
@@ -32,6 +35,11 @@ pub enum Error {
     Missing(Vec<PathBuf>),
     #[error("cannot load the kubeconfig {file:?}: {cause}")]
     Broken { file: PathBuf, cause: String },
+    #[error(
+        "the kubeconfig passes the limit of 32 MiB once each user and file is counted wherever it is used; \
+         trim the large one that many entries share"
+    )]
+    Expands,
 }
 
 /// What a kubeconfig is trusted with.
@@ -101,13 +109,23 @@ pub struct Loader {
     policy: Policy,
     pod: Option<Pod>,
     files: Files,
+    last_good: Option<LastGood>,
+}
+
+/// What the latest load that succeeded was made from.
+struct LastGood {
+    merged: Merged,
+    fingerprint: String,
+    /// The tokens, keys and certificates that it read.
+    named: BTreeMap<PathBuf, Sighting>,
 }
 
 impl Loader {
     /// A loader for `paths`, or for kubectl's default ones.
     pub fn new(paths: Option<Vec<PathBuf>>, policy: Policy, pod: Option<Pod>) -> Self {
         let optional = paths.is_none() && pod.is_some();
-        Self { paths: paths.unwrap_or_else(default_paths), optional, policy, pod, files: Files::default() }
+        let paths = paths.unwrap_or_else(default_paths);
+        Self { paths, optional, policy, pod, files: Files::default(), last_good: None }
     }
 
     /// The files that it merges.
@@ -123,12 +141,31 @@ impl Loader {
             return Err(Error::Missing(self.paths.clone()));
         }
         self.optional &= !merged.found;
-        let kubeconfig = self.resolve(&merged);
-        self.files.finish_load();
+        let kubeconfig = self.resolve(&merged)?;
+        let mut named = self.files.seen().clone();
+        named.retain(|path, _| !self.paths.contains(path));
+        self.last_good = Some(LastGood { merged, fingerprint: kubeconfig.fingerprint.clone(), named });
         Ok(kubeconfig)
     }
 
-    fn resolve(&mut self, merged: &Merged) -> Kubeconfig {
+    /// After a failed load: the last good kubeconfig again, if a file that it names has been rotated.
+    /// Otherwise a typo would stop the rotation of tokens, the pod's own included.
+    fn last_good_if_rotated(&mut self) -> Option<Kubeconfig> {
+        let mut last = self.last_good.take()?;
+        let resolved = self.resolve(&last.merged).ok();
+        let mut named = self.files.seen().clone();
+        named.retain(|path, _| last.named.contains_key(path));
+        // Files that went missing along with the kubeconfig are no reason to drop what they held.
+        let lost = named.iter().any(|(path, now)| now.is_err() && last.named[path].is_ok());
+        let rotated = resolved.filter(|_| !lost && named != last.named).map(|kubeconfig| {
+            last.named = named;
+            Kubeconfig { fingerprint: last.fingerprint.clone(), ..kubeconfig }
+        });
+        self.last_good = Some(last);
+        rotated
+    }
+
+    fn resolve(&mut self, merged: &Merged) -> Result<Kubeconfig, Error> {
         let own = self.pod.as_ref().and_then(|pod| pod.context(&mut self.files));
         let own_server = own.as_ref().and_then(|own| own.access.as_ref().ok()).map(|access| &*access.server);
         let servers: BTreeMap<_, _> = (merged.clusters.iter())
@@ -143,13 +180,10 @@ impl Loader {
         let mut contexts = BTreeMap::new();
         for (name, merge::Entry { file, value: context }) in &merged.contexts {
             let user = context.user.clone().unwrap_or_default();
-            let access = match (servers.get(&context.cluster), &context.namespace) {
-                (_, Some(namespace)) if !is_dns_label(namespace) => {
-                    Err(format!("its namespace {namespace:?} is not a valid name; correct it in {file:?}"))
-                }
-                (None, _) => Err(undefined("cluster", &context.cluster, file)),
-                (Some(Err(cause)), _) => Err(cause.clone()),
-                (Some(Ok(server)), _) => self.access(merged, server, &user, file),
+            let access = match servers.get(&context.cluster) {
+                None => Err(undefined("cluster", &context.cluster, file)),
+                Some(Err(cause)) => Err(cause.clone()),
+                Some(Ok(server)) => self.access(merged, server, &user, file),
             };
             let (cluster, namespace) = (context.cluster.clone(), context.namespace.clone());
             contexts.insert(
@@ -160,7 +194,8 @@ impl Loader {
         if let Some(own) = own {
             contexts.entry(IN_CLUSTER.into()).or_insert(own);
         }
-        Kubeconfig {
+        self.files.finish_load().map_err(|_| Error::Expands)?;
+        Ok(Kubeconfig {
             current: merged.current.clone(),
             contexts,
             clusters: servers.into_iter().map(|(name, server)| (name.clone(), server.ok())).collect(),
@@ -170,7 +205,7 @@ impl Loader {
                 .map(|(name, user)| (name.clone(), user::outline(&user.value)))
                 .collect(),
             fingerprint: self.files.fingerprint(&self.paths),
-        }
+        })
     }
 
     fn access(

@@ -16,7 +16,7 @@ use super::{
     status::time_to,
 };
 use crate::{
-    cluster::{Cluster, Context, LookupError, Registry, refusal_text},
+    cluster::{Cluster, Context, Registry, refusal_text},
     kubeconfig::never_updates,
     volume::Volume,
 };
@@ -128,8 +128,7 @@ async fn examine(context: &Arc<Context>, namespace: Option<&str>) -> Findings {
     let mut findings = Findings { name, file, plugin, ..Findings::default() };
     findings.problem = match context.cluster() {
         Ok(cluster) => findings.fill(cluster, namespace.unwrap_or(&context.namespace)).await.err(),
-        Err(LookupError::Invalid { cause, .. }) => Some(cause),
-        Err(other) => Some(other.to_string()),
+        Err(invalid) => Some(invalid.cause()),
     };
     findings
 }

@@ -45,9 +45,10 @@ fn contexts_table(api::Contexts { current_context, kubeconfig_error, contexts }:
             it.expiration_timestamp.map(time_to).unwrap_or_default(),
         ]
     });
-    let errors = contexts.iter().filter_map(|it| it.last_error.as_ref());
+    let errors =
+        contexts.iter().filter_map(|it| Some(format!("context {:?}: {}", it.name, it.last_error.as_ref()?)));
     table(["CONTEXT", "SERVER", "NAMESPACE", "PLUGIN", "STATE", "EXPIRES IN"], rows)
-        + &notes(kubeconfig_error.iter().chain(errors))
+        + &notes(kubeconfig_error.iter().cloned().chain(errors))
 }
 
 fn tunnels_table(tunnels: &[api::Tunnel]) -> String {

@@ -37,6 +37,16 @@ pub enum LookupError {
     Invalid { name: String, cause: String },
 }
 
+impl LookupError {
+    /// The message less the context's name, for a report that shows the name already.
+    pub fn cause(&self) -> String {
+        match self {
+            Self::Invalid { cause, .. } => cause.clone(),
+            other => other.to_string(),
+        }
+    }
+}
+
 /// One context in service.
 pub struct Context {
     /// Its name.

@@ -1,10 +1,8 @@
 //! One new connection to an API server: TCP, any proxy, then TLS.
 
-use std::{
-    env, io,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+mod route;
+
+use std::{env, io, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use http::Uri;
@@ -14,7 +12,7 @@ use hyper_util::{
             HttpConnector,
             proxy::{SocksV5, Tunnel},
         },
-        proxy::matcher::{Intercept, Matcher},
+        proxy::matcher::Intercept,
     },
     rt::TokioIo,
 };
@@ -34,15 +32,6 @@ const DEADLINE: Duration = Duration::from_secs(10);
 /// A byte stream, whatever it is layered on.
 pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
-
-/// The variables that Go reads; it does not read `ALL_PROXY`.
-static FROM_ENVIRONMENT: LazyLock<Matcher> = LazyLock::new(|| {
-    let read = |name: &str| {
-        let spellings = [env::var(name), env::var(name.to_lowercase())];
-        spellings.into_iter().flatten().find(|value| !value.is_empty()).unwrap_or_default()
-    };
-    Matcher::builder().https(read("HTTPS_PROXY")).http(read("HTTP_PROXY")).no(read("NO_PROXY")).build_lossy()
-});
 
 /// Connects, or says what went wrong and what to try.
 pub async fn dial(server: &Arc<Server>, tls: Option<Arc<ClientConfig>>) -> Result<Box<dyn Io>, String> {
@@ -64,15 +53,7 @@ pub async fn dial(server: &Arc<Server>, tls: Option<Arc<ClientConfig>>) -> Resul
 async fn connect(server: &Arc<Server>, tls: Option<Arc<ClientConfig>>) -> Result<Box<dyn Io>, BoxError> {
     let scheme = if server.tls { "https" } else { "http" };
     let address = Uri::try_from(format!("{scheme}://{}:{}", server.authority.host(), server.port()))?;
-    let proxy = match &server.proxy {
-        Some(url) => {
-            let proxy = Matcher::builder().all(url.to_string()).build_lossy().intercept(&address);
-            Some(proxy.ok_or("the proxy-url is not usable")?)
-        }
-        None if server.is_loopback() => None,
-        None => FROM_ENVIRONMENT.intercept(&address),
-    };
-    let stream = match proxy {
+    let stream = match route::proxy_for(server, &address, |name| env::var(name).ok())? {
         Some(proxy) => {
             let through = through(&proxy, server, address).await;
             through.map_err(|error| format!("through the proxy {}: {}", proxy.uri(), causes(&*error)))?

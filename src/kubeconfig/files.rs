@@ -13,12 +13,15 @@ use std::{
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxAttributes, StatxFlags};
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
 use crate::text::digest;
 
 /// The most that is read from a kubeconfig or a file that it names.
 pub const LARGEST: usize = 16 << 20;
+
+/// The most that one load may copy out of users and files, each of which any number of entries can name.
+const MOST_COPIED: usize = 2 * LARGEST;
 
 /// What one read saw: a digest of the file's identity and content, or why it failed.
 pub type Sighting = Result<String, io::ErrorKind>;
@@ -29,6 +32,7 @@ pub struct Files {
     /// So that a file shared by every context is read once per load.
     texts: HashMap<PathBuf, Arc<str>>,
     last_good_tokens: HashMap<PathBuf, SecretString>,
+    copied: usize,
     /// The kubeconfigs that have had content.
     pub were_filled: Vec<PathBuf>,
 }
@@ -38,24 +42,40 @@ impl Files {
         self.seen.clear();
     }
 
-    /// Lets go of what only the load that has just succeeded needed, or no longer did.
-    pub fn finish_load(&mut self) {
-        self.last_good_tokens.retain(|path, _| self.seen.contains_key(path));
+    /// Lets go of what only this load needed, or no longer did. Fails if the load passed its limit.
+    pub fn finish_load(&mut self) -> io::Result<()> {
         self.texts.clear();
+        let within_limit = self.count_copy(|| 0);
+        self.copied = 0;
+        within_limit.map(|()| self.last_good_tokens.retain(|path, _| self.seen.contains_key(path)))
     }
 
-    /// The text of a file, which editors may have saved as UTF-16 or with a byte-order mark.
-    pub fn read_once(&mut self, path: &Path) -> io::Result<String> {
+    /// Counts bytes towards the limit of one load. Past the limit, not even `size` is worked out.
+    pub fn count_copy(&mut self, size: impl FnOnce() -> usize) -> io::Result<()> {
+        if self.copied > MOST_COPIED {
+            return Err(io::ErrorKind::QuotaExceeded.into());
+        }
+        self.copied += size();
+        Ok(())
+    }
+
+    /// The text of a file, which editors may have saved as UTF-16 or with a byte-order mark, and whether
+    /// some of it could not be decoded.
+    pub fn read_once(&mut self, path: &Path) -> io::Result<(String, bool)> {
         let read = read(path);
         self.seen.insert(path.into(), sighting(&read));
-        Ok(encoding_rs::UTF_8.decode(&read?.0).0.into_owned())
+        let bytes = read?.0;
+        let (text, _, garbled) = encoding_rs::UTF_8.decode(&bytes);
+        Ok((text.into_owned(), garbled))
     }
 
     pub fn read(&mut self, path: &Path) -> io::Result<Arc<str>> {
-        if let Some(text) = self.texts.get(path) {
-            return Ok(text.clone());
-        }
-        let text: Arc<str> = self.read_once(path)?.into();
+        self.count_copy(|| 0)?;
+        let text = match self.texts.get(path) {
+            Some(text) => text.clone(),
+            None => self.read_once(path)?.0.into(),
+        };
+        self.copied += text.len();
         self.texts.insert(path.into(), text.clone());
         Ok(text)
     }
@@ -69,7 +89,12 @@ impl Files {
         if let Ok(token) = &read {
             self.last_good_tokens.insert(path.into(), token.clone());
         }
-        read.or_else(|error| self.last_good_tokens.get(path).cloned().ok_or(error))
+        read.or_else(|error| {
+            self.count_copy(|| 0)?;
+            let token = self.last_good_tokens.get(path).cloned().ok_or(error)?;
+            self.copied += token.expose_secret().len();
+            Ok(token)
+        })
     }
 
     pub fn forget_token(&mut self, path: &Path) {
@@ -151,8 +176,10 @@ pub fn beside(kubeconfig: &Path, path: &str) -> PathBuf {
 
 /// A path for a message. People paste a key or a token where its path belongs.
 pub fn shown(path: &Path) -> String {
+    // A line break, and how PEM, PEM in base64 and a JWT begin.
+    const SIGNS: [&str; 4] = ["\n", "-----BEGIN", "LS0tLS1CRUdJT", "eyJhbGci"];
     let text = path.to_string_lossy();
-    let pasted = text.len() > 255 || text.contains('\n') || text.contains("PRIVATE KEY");
+    let pasted = text.len() > 255 || SIGNS.iter().any(|sign| text.contains(sign));
     if pasted { "(the value looks like content, not a path)".into() } else { format!("{text:?}") }
 }
 

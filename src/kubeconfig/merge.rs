@@ -31,7 +31,9 @@ pub fn merge(paths: &[PathBuf], files: &mut Files) -> Result<Merged, Error> {
     for path in paths {
         let text = match files.read_once(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
-            other => other.map_err(|error| error.to_string()),
+            Err(error) => Err(error.to_string()),
+            Ok((_, true)) => Err("it is not Unicode text; save it as UTF-8".into()),
+            Ok((text, false)) => Ok(text),
         };
         text.and_then(|text| refuse_truncated(text, path, files))
             .and_then(|text| merged.add(&text, &path.as_path().into()))

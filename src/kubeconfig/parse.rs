@@ -7,9 +7,10 @@ use serde_saphyr::{DuplicateKeyPolicy, Error, Options};
 use super::files::LARGEST;
 
 pub fn parse(text: &str) -> Result<Kubeconfig, String> {
+    // All of it must parse: a slip of indentation can end the first document early, and hide the rest.
     let documents: Vec<Value> =
         serde_saphyr::from_multiple_with_options(text, options()).map_err(|error| describe(&error))?;
-    // Like kubectl, read the first document alone.
+    // Like kubectl, use the first document alone.
     let mut root = match documents.into_iter().next() {
         None | Some(Value::Null) => Map::new(),
         Some(Value::Object(root)) => root,
@@ -22,9 +23,11 @@ pub fn parse(text: &str) -> Result<Kubeconfig, String> {
         }
     }
     root.retain(|field, _| ["clusters", "users", "contexts", "current-context"].contains(&field.as_str()));
-    fill_required(&mut root);
+    fit_to_kube(&mut root);
     serde_path_to_error::deserialize(Value::Object(root)).map_err(|error| {
-        let field = error.path();
+        // As deep as `users[0].user.exec.env`: below that the keys are the author's own text.
+        let steps: Vec<_> = error.path().iter().take(5).map(ToString::to_string).collect();
+        let field = steps.join(".").replace(".[", "[");
         format!("{field} has the wrong type or lacks a part; quote text that YAML would read as a number or boolean")
     })
 }
@@ -46,14 +49,16 @@ fn options() -> Options {
 fn describe(error: &Error) -> String {
     let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
     let place = place.unwrap_or_default();
+    let over_limit = format!("it passes the limit on nesting, size or alias expansion{place}");
     match error.without_snippet() {
         Error::Budget { .. }
         | Error::AliasError { .. }
         | Error::AliasReplayLimitExceeded { .. }
         | Error::AliasExpansionLimitExceeded { .. }
-        | Error::AliasReplayStackDepthExceeded { .. } => {
-            format!("it passes the limit on nesting, size or alias expansion{place}")
-        }
+        | Error::AliasReplayStackDepthExceeded { .. } => over_limit,
+        // The scanner looks ahead, so it meets a run of brackets before the budget does.
+        other if other.to_string().contains("recursion limit exceeded") => over_limit,
+        Error::NonFiniteFloat { .. } => format!("it has a value that reads as a number{place}; quote it"),
         _ => {
             format!("it is not valid YAML{place}; check the indentation (spaces, not tabs) and quotes there")
         }
@@ -75,14 +80,23 @@ fn drop_unset(fields: &mut Map<String, Value>) {
     }
 }
 
-/// Gives Go's zero value to the fields that kube's types insist on.
-fn fill_required(root: &mut Map<String, Value>) {
+/// kube's types would refuse the whole file for what client-go takes, or holds against one entry only.
+fn fit_to_kube(root: &mut Map<String, Value>) {
     let entries =
         root.values_mut().filter_map(Value::as_array_mut).flatten().filter_map(Value::as_object_mut);
     for entry in entries {
         entry.entry("name").or_insert("".into());
         if let Some(Value::Object(context)) = entry.get_mut("context") {
             context.entry("cluster").or_insert("".into());
+        }
+        if let Some(user) = entry.get_mut("user") {
+            if let Some(Value::Object(provider)) = user.get_mut("auth-provider") {
+                provider.entry("name").or_insert("".into());
+            }
+            // No plugin is run interactively, whatever this says.
+            if let Some(Value::Object(exec)) = user.get_mut("exec") {
+                exec.remove("interactiveMode");
+            }
         }
         for extensions in entry.values_mut().filter_map(|body| body.get_mut("extensions")?.as_array_mut()) {
             extensions

@@ -93,7 +93,6 @@ pub fn outline(user: &AuthInfo) -> User {
     User {
         authenticates: texts.iter().any(|text| text.is_some())
             || user.token.is_some()
-            || user.password.is_some()
             || user.exec.is_some()
             || user.auth_provider.is_some(),
         impersonation: impersonates.then_some(impersonation),
@@ -107,6 +106,7 @@ pub fn login(
     files: &mut Files,
 ) -> Result<Login, String> {
     let user = &entry.value;
+    count_copy(user, files)?;
     if outline(user).impersonation.is_some_and(|impersonation| impersonation.user.is_empty()) {
         return Err("it has as-uid, as-groups or as-user-extra without `as`; name the user to act as".into());
     }
@@ -121,18 +121,25 @@ pub fn login(
         basic: basic(user),
         key_pair: key_pair(entry, files)?,
     };
-    if secrets.token.is_some() && secrets.basic.is_some() {
+    if secrets.token.is_some() && (user.username.is_some() || user.password.is_some()) {
         return Err("it has both a token and a username or password; keep one".into());
     }
     match &user.exec {
         _ if secrets != Secrets::default() => Ok(Login::Static(Arc::new(secrets))),
         Some(exec) => {
-            let invocation =
-                policy.catalog.resolve(&stanza(exec, server)?).map_err(|refusal| refusal.to_string())?;
+            let stanza = stanza(exec, server)?;
+            count_copy(&stanza.cluster, files)?;
+            let invocation = policy.catalog.resolve(&stanza).map_err(|refusal| refusal.to_string())?;
             Ok(Login::Plugin(Arc::new(invocation)))
         }
         None => Ok(Login::Anonymous),
     }
+}
+
+fn count_copy(value: &impl Serialize, files: &mut Files) -> Result<(), String> {
+    files
+        .count_copy(|| serde_json::to_vec(value).map_or(0, |json| json.len()))
+        .map_err(|error| error.to_string())
 }
 
 fn token(
@@ -167,13 +174,14 @@ fn may_hold_token(real: &Path, kubeconfig: &Path, allowed: &[PathBuf]) -> bool {
     let device = |path: &Path| path.metadata().map(|metadata| metadata.dev()).ok();
     // Another volume mounted below the directory, such as the pod's service account, is not part of it.
     let home = beside(kubeconfig, ".");
-    (within(&home) && device(real) == device(kubeconfig)) || allowed.iter().any(|dir| within(dir))
+    (within(&home) && device(real) == device(kubeconfig).or(device(&home)))
+        || allowed.iter().any(|dir| within(dir))
 }
 
+/// A password with no username is not sent, and so does not turn `exec` off.
 fn basic(user: &AuthInfo) -> Option<SecretString> {
-    let (name, password) =
-        (user.username.as_deref(), user.password.as_ref().map(ExposeSecret::expose_secret));
-    name.or(password).map(|_| format!("{}:{}", name.unwrap_or_default(), password.unwrap_or_default()).into())
+    let password = user.password.as_ref().map_or("", ExposeSecret::expose_secret);
+    user.username.as_ref().map(|name| format!("{name}:{password}").into())
 }
 
 fn key_pair(entry: &Entry<AuthInfo>, files: &mut Files) -> Result<Option<(String, SecretString)>, String> {

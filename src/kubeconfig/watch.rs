@@ -28,6 +28,8 @@ pub struct Watcher {
     notifier: Option<RecommendedWatcher>,
     events: Receiver<()>,
     watched: BTreeSet<PathBuf>,
+    /// Why the load that was handed out last is not what is on disk.
+    untold: Option<Error>,
 }
 
 impl Watcher {
@@ -39,15 +41,25 @@ impl Watcher {
         let notifier = RecommendedWatcher::new(move |_| _ = ring.try_send(()), config)
             .inspect_err(|error| tracing::warn!("cannot watch files, so polling every second: {error}"))
             .ok();
-        Self { loader, notifier, events, watched: BTreeSet::new() }
+        Self { loader, notifier, events, watched: BTreeSet::new(), untold: None }
     }
 
-    /// The first load at once, and each later one when there is something new.
+    /// The first load at once, and each later one when there is something new. While the files are broken,
+    /// a rotated token brings the last good kubeconfig once more, and then the error again.
     pub fn next_load(&mut self) -> Result<Kubeconfig, Error> {
+        if let Some(error) = self.untold.take() {
+            return Err(error);
+        }
         if !self.loader.files.seen().is_empty() {
             self.wait_for_change();
         }
-        self.loader.load()
+        self.loader.load().or_else(|error| match self.loader.last_good_if_rotated() {
+            Some(kubeconfig) => {
+                self.untold = Some(error);
+                Ok(kubeconfig)
+            }
+            None => Err(error),
+        })
     }
 
     fn wait_for_change(&mut self) {

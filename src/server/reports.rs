@@ -49,7 +49,7 @@ fn describe(context: &Context) -> api::Context {
     let cluster = context.cluster();
     let report = cluster.as_ref().map(|cluster| cluster.source.report());
     let (state, last_error) = match &report {
-        Err(invalid) => ("invalid", Some(invalid.to_string())),
+        Err(invalid) => ("invalid", Some(invalid.cause())),
         Ok(report) if report.ready => ("ready", report.error.as_ref().map(ToString::to_string)),
         Ok(report) => {
             report.error.as_ref().map_or(("idle", None), |error| ("failing", Some(error.to_string())))
