@@ -11,6 +11,7 @@ import asyncio
 import base64
 import contextlib
 import ssl
+from asyncio import StreamReader, StreamWriter
 
 parser = argparse.ArgumentParser()
 parser.add_argument("kind")
@@ -22,7 +23,8 @@ parser.add_argument("--prefix", default="")
 options = parser.parse_args()
 
 
-async def connect(reader, writer):
+# Each kind answers its client, and gives the first bytes for the server, or None to refuse.
+async def connect(reader: StreamReader, writer: StreamWriter) -> bytes | None:
     head = await reader.readuntil(b"\r\n\r\n")
     if options.login and b" Basic " + base64.b64encode(options.login.encode()) + b"\r\n" not in head:
         writer.write(b"HTTP/1.1 407 Proxy Authentication Required\r\nContent-Length: 0\r\n\r\n")
@@ -31,8 +33,8 @@ async def connect(reader, writer):
     return b""
 
 
-async def socks5(reader, writer):
-    async def counted():
+async def socks5(reader: StreamReader, writer: StreamWriter) -> bytes | None:
+    async def counted() -> bytes:
         return await reader.readexactly((await reader.readexactly(1))[0])
 
     await reader.readexactly(1)
@@ -54,7 +56,7 @@ async def socks5(reader, writer):
     return b""
 
 
-async def front(reader, writer):
+async def front(reader: StreamReader, writer: StreamWriter) -> bytes | None:
     method, rest = (await reader.readuntil(b"\r\n\r\n")).split(b" ", 1)
     if not rest.startswith(options.prefix.encode() + b"/"):
         writer.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
@@ -64,14 +66,14 @@ async def front(reader, writer):
     return head if b"\r\nupgrade:" in head.lower() else head[:-2] + b"Connection: close\r\n\r\n"
 
 
-async def copy(reader, writer):
+async def copy(reader: StreamReader, writer: StreamWriter) -> None:
     with contextlib.closing(writer):
         while data := await reader.read(65536):
             writer.write(data)
             await writer.drain()
 
 
-async def serve(reader, writer):
+async def serve(reader: StreamReader, writer: StreamWriter) -> None:
     with contextlib.closing(writer), contextlib.suppress(OSError, EOFError):
         first = await {"connect": connect, "socks5": socks5, "front": front}[options.kind](reader, writer)
         if first is None:
@@ -84,7 +86,7 @@ async def serve(reader, writer):
         await asyncio.gather(copy(reader, to_server), copy(from_server, writer))
 
 
-async def main():
+async def main() -> None:
     tls = None
     if options.tls:
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
