@@ -118,6 +118,8 @@ impl Sidecar {
     /// Replaces the kubeconfig with a different one, and waits until it has been loaded or refused.
     #[track_caller]
     pub fn reload(&self, kubeconfig: &(impl Display + ?Sized)) {
+        // The first load is counted just after the sidecar becomes ready.
+        eventually("the first load", || self.metric("kubeporter_reloads_total") > 0.0);
         let before = self.metric("kubeporter_reloads_total");
         write_atomically(&self.source(), kubeconfig.to_string());
         eventually("a reload", || self.metric("kubeporter_reloads_total") > before);
