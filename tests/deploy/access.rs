@@ -12,6 +12,8 @@ fn only_listed_uids_are_served_and_the_proxys_key_stays_with_the_sidecar() {
     let namespace = restricted(&Cluster::main().kubeconfig());
     let mut manifest = manifest("pod.yaml");
     let spec = &mut manifest["spec"];
+    // The other way to give callers the socket's group.
+    spec["securityContext"] = json!({"fsGroup": 2000});
     sidecar(spec)["image"] = format!("{IMAGE}-custom").into();
     set_env(sidecar(spec), "KUBEPORTER_ALLOW_UID", "1000");
     set_env(sidecar(spec), "KUBEPORTER_PROXY_PORT", "9754");

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::pod::{CLI, Pod};
 use crate::resources::Usage;
 use crate::shipped::{kustomize_example, restricted, set_env, set_secret, sidecar};
-use crate::support::{Cluster, Kubeconfig, Namespace, Run, eventually};
+use crate::support::{Cluster, Kubeconfig, Namespace, Process, Run, eventually};
 
 const EKS: &str = "aws --region us-east-1 eks get-token --cluster-name jobs --output json";
 const GKE: &str = "gke-gcloud-auth-plugin";
@@ -42,15 +42,14 @@ fn create_settings(namespace: &Namespace) {
     config_map("kubeporter-gcp", json!({"credentials.json": google.to_string()}));
 }
 
-fn start_cloud(pod: &Pod) {
+fn start_cloud(pod: &Pod) -> [Process; 2] {
     let cluster = &pod.namespace.cluster;
     pod.write("/tmp/cloud", include_str!("cloud"));
     pod.write("/tmp/tls.pem", &format!("{}\n{}\n", cluster.read("server.crt"), cluster.read("server.key")));
-    for listen in ["TCP-LISTEN:8080", "OPENSSL-LISTEN:8443,cert=/tmp/tls.pem,verify=0"] {
-        pod.sh(&format!("setsid socat {listen},bind=127.0.0.1,fork 'EXEC:sh /tmp/cloud' >/dev/null 2>&1 &"))
-            .ok();
-    }
+    let listeners = ["TCP-LISTEN:8080", "OPENSSL-LISTEN:8443,cert=/tmp/tls.pem,verify=0"]
+        .map(|listen| pod.sh(&format!("socat {listen},bind=127.0.0.1,fork 'EXEC:sh /tmp/cloud'")).start());
     eventually("both listeners", || pod.sh("netstat -ltn | grep -cE ':(8080|8443) '").run().text() == "2");
+    listeners
 }
 
 fn decode(text: &str) -> String {
@@ -95,7 +94,7 @@ fn each_bundled_plugin_runs_on_credentials_that_only_the_sidecar_has() {
         set_env(sidecar(&mut deployment["spec"]["template"]["spec"]), name, value);
     }
     let pod = Pod::start(&namespace, &deployment);
-    start_cloud(&pod);
+    let _cloud = start_cloud(&pod);
 
     let asking = ["eks-keys", "eks-role", "gke", "aks"]
         .map(|context| pod.sh(&format!("{CLI} token --context {context}")).start());

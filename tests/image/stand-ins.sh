@@ -21,7 +21,8 @@ rust_stand_in() {
   cat /usr/share/ca-certificates/mozilla/*.crt >"$root/etc/ssl/certs/ca-certificates.crt"
   pack rust --env "PATH=$toolchain/bin:/usr/bin" --env "CARGO_HOME=$cargo_home" --env CARGO_NET_OFFLINE=true
   STAND_INS+=(--build-arg RUST_IMAGE=localhost/rust --volume "$PWD/target:/src/target")
-  for dir in /usr/{bin,include,lib,lib64,libexec,share} /etc/alternatives "$toolchain" "$cargo_home"; do
+  # The registry is named apart so that it, too, wins over a cache mount at the same path.
+  for dir in /usr/{bin,include,lib,lib64,libexec,share} /etc/alternatives "$toolchain" "$cargo_home"{,/registry}; do
     [[ ! -d $dir ]] || STAND_INS+=(--volume "$dir:$dir:ro")
   done
 }
