@@ -23,6 +23,8 @@ paths:
         - $ref: "#/components/parameters/apiVersion"
         - {name: user, in: query, schema: {type: string}, description: A user of the kubeconfig instead of a context.}
         - {name: cluster, in: query, schema: {type: string}, description: The cluster that `user` will call.}
+        - {name: serverSeal, in: query, schema: {type: string}, description: Copied from the published kubeconfig.}
+        - {name: impersonationSeal, in: query, schema: {type: string}, description: Likewise.}
         - {name: proxy, in: query, schema: {type: boolean}, description: Return the API proxy's local token instead.}
       responses:
         "200": {$ref: "#/components/responses/ExecCredential"}
@@ -162,7 +164,7 @@ components:
     CredentialError:
       description: >-
         400, a bad query; 403, a caller that is not allowed, or a bare token for a context that impersonates;
-        404, an unknown context; 409, a credential of another kind; 422, an invalid context; 502, the plugin
+        404, an unknown context; 409, a credential of another kind, or an outdated seal; 422, an invalid context; 502, the plugin
         failed; 503, the sidecar is starting or stopping.
       content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}
     TunnelError:

@@ -43,6 +43,10 @@ pub struct CredentialQuery {
     pub user: Option<String>,
     /// The cluster that `user` is about to call.
     pub cluster: Option<String>,
+    /// What the client's copy of the published kubeconfig says of that cluster's server.
+    pub server_seal: Option<String>,
+    /// What it says of whom `user` impersonates.
+    pub impersonation_seal: Option<String>,
     /// The version of the `ExecCredential` to return.
     pub api_version: Option<String>,
     /// Ask for the local token of the API proxy instead.

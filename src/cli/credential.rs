@@ -39,6 +39,8 @@ pub struct Credential {
     /// A user instead of a context, as the published kubeconfigs ask
     #[arg(long)]
     user: Option<String>,
+    #[arg(long, hide = true, requires = "user")]
+    impersonation_seal: Option<String>,
     /// Print the API proxy's local token instead
     #[arg(long)]
     proxy: bool,
@@ -53,12 +55,15 @@ impl Credential {
             Some(text) => serde_json::from_str(&text).map_err(|_| "KUBERNETES_EXEC_INFO is not JSON")?,
             None => Value::Null,
         };
-        let cluster =
-            request["spec"]["cluster"]["config"]["cluster"].as_str().filter(|_| self.user.is_some());
+        let extension =
+            |field: &str| self.user.as_ref().and(request["spec"]["cluster"]["config"][field].as_str());
+        let [cluster, server_seal] = ["cluster", "seal"].map(|field| extension(field).map(Into::into));
         let query = CredentialQuery {
             context: self.context,
             user: self.user,
-            cluster: cluster.map(Into::into),
+            cluster,
+            server_seal,
+            impersonation_seal: self.impersonation_seal,
             api_version: request["apiVersion"].as_str().map(Into::into),
             proxy: self.proxy,
         };

@@ -14,7 +14,7 @@ use rustls::pki_types::CertificateDer;
 use serde_json::{Value, json};
 
 use super::{files::Files, merge::Entry};
-use crate::{api::EXEC_EXTENSION, x509};
+use crate::{api::EXEC_EXTENSION, text::digest, x509};
 
 /// An API server. Its `Display` is its URL.
 #[derive(Clone, PartialEq, Eq)]
@@ -111,6 +111,17 @@ impl Server {
     pub fn is_loopback(&self) -> bool {
         self.host().eq_ignore_ascii_case("localhost")
             || self.host().parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified())
+    }
+
+    /// Digests of its address and its CA, for a client to show with [`Self::fits`].
+    pub fn seal(&self) -> String {
+        let parts = [Some(digest([self.to_string()])), (!self.ca.is_empty()).then(|| digest(&self.ca))];
+        parts.iter().flatten().map(|digest| &digest[..16]).collect::<Vec<_>>().join(".")
+    }
+
+    /// Whether this is still the cluster that had `seal`. It may have moved or changed its CA, but not both.
+    pub fn fits(&self, seal: &str) -> bool {
+        self.seal().split('.').any(|ours| seal.split('.').any(|theirs| ours == theirs))
     }
 
     /// The fields that a kubeconfig's `cluster` and an exec plugin's `spec.cluster` share, less any password.

@@ -80,6 +80,13 @@ pub struct Impersonation {
     pub extra: BTreeMap<String, Vec<String>>,
 }
 
+impl Impersonation {
+    /// A digest of it, for a client to show that it will impersonate just so.
+    pub fn seal(&self) -> String {
+        crate::text::digest([serde_json::json!(self).to_string()])[..16].into()
+    }
+}
+
 pub fn outline(user: &AuthInfo) -> User {
     let texts = [&user.token_file, &user.username, &user.client_certificate, &user.client_certificate_data];
     let impersonation = Impersonation {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{EXEC_EXTENSION, EXEC_VERSIONS},
     atomic_file,
-    kubeconfig::{Kubeconfig, Server},
+    kubeconfig::{Impersonation, Kubeconfig, Server},
     proxy::cluster_prefix,
     volume::Volume,
 };
@@ -49,17 +49,23 @@ fn render(source: &Kubeconfig, volume: &Volume, proxy: Option<&Server>) -> io::R
             (None, None) => json!({ "server": NOWHERE }),
         };
         // This tells `credential` which cluster it is being called for.
-        cluster["extensions"] = json!([{ "name": EXEC_EXTENSION, "extension": { "cluster": name } }]);
+        let mut extension = json!({ "cluster": name });
+        if proxy.is_none() {
+            extension["seal"] = server.as_ref().map(|server| server.seal()).unwrap_or_default().into();
+        }
+        cluster["extensions"] = json!([{ "name": EXEC_EXTENSION, "extension": extension }]);
         json!({ "name": name, "cluster": cluster })
     });
 
-    let exec = |user: &str| {
+    let exec = |user: &str, impersonation: Option<&Impersonation>| {
+        let seal =
+            impersonation.map(|impersonation| format!("--impersonation-seal={}", impersonation.seal()));
         let args = ["credential".to_owned(), format!("--user={user}")];
         json!({
             // Every client has v1beta1; v1 came with client-go 1.22.
             "apiVersion": EXEC_VERSIONS[1],
             "command": command,
-            "args": args.into_iter().chain(proxy.map(|_| "--proxy".into())).collect::<Vec<_>>(),
+            "args": args.into_iter().chain(seal).chain(proxy.map(|_| "--proxy".into())).collect::<Vec<_>>(),
             "interactiveMode": "Never",
             "provideClusterInfo": true,
         })
@@ -70,7 +76,7 @@ fn render(source: &Kubeconfig, volume: &Volume, proxy: Option<&Server>) -> io::R
             let impersonation = user.impersonation.as_ref().filter(|_| proxy.is_none());
             let mut fields = impersonation.map_or(json!({}), |impersonation| json!(impersonation));
             if user.authenticates || proxy.is_some() {
-                fields["exec"] = exec(name);
+                fields["exec"] = exec(name, impersonation);
             }
             json!({ "name": name, "user": fields })
         })
@@ -92,7 +98,7 @@ fn render(source: &Kubeconfig, volume: &Volume, proxy: Option<&Server>) -> io::R
             json!({ "name": name, "context": fields })
         })
         .collect();
-    users.extend(stand_in_used.then(|| json!({ "name": stand_in, "user": { "exec": exec("") } })));
+    users.extend(stand_in_used.then(|| json!({ "name": stand_in, "user": { "exec": exec("", None) } })));
 
     to_yaml(&json!({
         "apiVersion": "v1",

@@ -13,6 +13,7 @@ use crate::{
     api::{CredentialQuery, EXEC_VERSIONS, ExecCredential, ExecStatus, Token},
     cluster::{Cluster, Context, TokenError},
     credential::Credential,
+    kubeconfig::{Access, Impersonation},
     proxy::Bearer,
 };
 
@@ -54,6 +55,13 @@ impl Api {
                 ));
             }
         };
+        if query.user.is_some() && is_outdated(&context.cluster()?.access, query) {
+            let cause =
+                "its server or impersonation has changed since this client read the published kubeconfig";
+            let message =
+                format!("context {:?}: {cause}; restart the client, or use kubeconfig-proxy", context.name);
+            return Err(Problem::new(StatusCode::CONFLICT, message));
+        }
         Ok(context.clone())
     }
 
@@ -74,6 +82,12 @@ impl Api {
         };
         exec_credential(ExecStatus { token: Some(&keys.token(&bearer)), ..ExecStatus::default() }, query)
     }
+}
+
+/// A client that read an earlier file would send today's credential to another cluster, or without its impersonation.
+fn is_outdated(access: &Access, query: &CredentialQuery) -> bool {
+    query.server_seal.as_ref().is_some_and(|seal| !access.server.fits(seal))
+        || access.impersonation.as_ref().map(Impersonation::seal) != query.impersonation_seal
 }
 
 fn present(context: &Context, cluster: &Cluster, credential: &Credential, query: &CredentialQuery) -> Answer {

@@ -199,3 +199,23 @@ fn the_python_client_works_when_the_plugin_states_gos_zero_time() {
     assert_eq!(python().args(["-c", PYTHON_WHOAMI]).arg(sidecar.published()).arg("test").ok(), "token-admin");
     assert_eq!(plugin.runs(), 1);
 }
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn an_earlier_copy_gets_no_credential_for_another_cluster_or_without_its_impersonation() {
+    let (cluster, other) = (Cluster::main(), Cluster::old());
+    let config = |entry: Value, user: Value| Kubeconfig::new().context("c", entry, user);
+    let sidecar = Sidecar::start(&config(cluster.entry(), cluster.token_user()));
+    let copy = sidecar.path("copy");
+    fs::copy(sidecar.published(), &copy).unwrap();
+    let ask = || cluster.kubectl_with(&copy).args(["auth", "whoami"]).run();
+
+    sidecar.reload(&config(cluster.entry_at("https://127.0.0.1:6443"), cluster.token_user()));
+    ask().ok();
+    sidecar.reload(&config(other.entry(), other.token_user()));
+    assert!(ask().fails().contains("has changed since"));
+    let mut impersonating = cluster.token_user();
+    impersonating["as"] = "viewer".into();
+    sidecar.reload(&config(cluster.entry(), impersonating));
+    assert!(ask().fails().contains("has changed since"));
+}

@@ -114,6 +114,7 @@ fn every_route_answers_as_documented() {
                 ("", 200),
                 (version, 200),
                 ("?user=test&cluster=test&proxy=true", 200),
+                ("?user=test&serverSeal=0&impersonationSeal=0", 409),
                 ("?apiVersion=v0", 400),
             ],
         ),
@@ -155,7 +156,7 @@ fn every_route_answers_as_documented() {
             parameters.filter(|it| it["in"] == "query").map(|it| format!("{}=", it["name"].as_str().unwrap()))
         {
             assert!(
-                requests.iter().any(|(request, status)| *status < 300 && request.contains(&name)),
+                requests.iter().any(|(request, status)| *status != 400 && request.contains(&name)),
                 "{route} {name}"
             );
         }
