@@ -8,24 +8,25 @@ import asyncio
 import contextlib
 import ssl
 import sys
+from asyncio import StreamReader, StreamWriter
 
 cluster, address, mode, log_path = sys.argv[1:]
 SYN_STREAM = b"\x80\x03\x00\x01"
 
 
-def log(line):
+def log(line: str) -> None:
     with open(log_path, "a") as file:
         file.write(line + "\n")
 
 
-async def copy(reader, writer):
+async def copy(reader: StreamReader, writer: StreamWriter) -> None:
     with contextlib.suppress(OSError), contextlib.closing(writer):
         while chunk := await reader.read(1 << 18):
             writer.write(chunk)
             await writer.drain()
 
 
-async def copy_frames(start, reader, writer):
+async def copy_frames(start: bytes, reader: StreamReader, writer: StreamWriter) -> None:
     streams = 0
     try:
         while True:
@@ -38,7 +39,7 @@ async def copy_frames(start, reader, writer):
         log(f"streams {streams}")
 
 
-async def copy_requests(client, to_client, to_server):
+async def copy_requests(client: StreamReader, to_client: StreamWriter, to_server: StreamWriter) -> None:
     kind = None
     # Requests start with a letter, and the frames of both protocols with a high bit.
     while (start := await client.readexactly(1)) < b"\x80":
@@ -59,7 +60,7 @@ async def copy_requests(client, to_client, to_server):
     await copy(client, to_server)
 
 
-async def serve(client, to_client):
+async def serve(client: StreamReader, to_client: StreamWriter) -> None:
     server, to_server = await asyncio.open_connection(*address.split(":"), ssl=trust)
     replies = asyncio.create_task(copy(server, to_client))
     with contextlib.suppress(OSError, EOFError), contextlib.closing(to_server):
@@ -67,7 +68,7 @@ async def serve(client, to_client):
     await replies
 
 
-async def main():
+async def main() -> None:
     identity = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     identity.load_cert_chain(f"{cluster}/server.crt", f"{cluster}/server.key")
     listener = await asyncio.start_server(serve, "127.0.0.1", 0, ssl=identity, backlog=1024)
