@@ -211,6 +211,11 @@ impl Sidecar {
         self.status_kib("VmRSS:")
     }
 
+    /// The same without the program's own pages, which the kernel loads and drops as it likes.
+    pub fn heap_kib(&self) -> u64 {
+        self.status_kib("RssAnon:")
+    }
+
     /// The most resident memory it has ever had.
     pub fn peak_rss_kib(&self) -> u64 {
         self.status_kib("VmHWM:")

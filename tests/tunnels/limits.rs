@@ -61,10 +61,11 @@ fn kib_each(
     let batch = |count| {
         let tunnels: Vec<_> = (0..count).map(|_| open()).collect();
         at_once(tunnels.len(), |index| settle(&tunnels[index]));
-        (tunnels, sidecar.rss_kib())
+        (tunnels, sidecar.heap_kib())
     };
     let ((_first, before), (_rest, after)) = (batch(2), batch(count));
-    after.saturating_sub(before) / count
+    assert!(after > before, "from {before} to {after} KiB, so this measured nothing");
+    (after - before) / count
 }
 
 /// Each measurement needs a sidecar of its own, or it would reuse the memory that the one before freed.
@@ -127,7 +128,7 @@ fn twenty_thousand_opens_leave_memory_descriptors_and_tasks_flat() {
         });
         await_no_tunnels(&sidecar);
     };
-    let usage = || (sidecar.rss_kib(), sidecar.descriptors(), sidecar.metric("kubeporter_tasks"));
+    let usage = || (sidecar.heap_kib(), sidecar.descriptors(), sidecar.metric("kubeporter_tasks"));
     // Enough to fill the list of recent tunnels.
     open(4000);
     let before = usage();
