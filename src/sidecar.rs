@@ -2,6 +2,8 @@
 
 mod forward;
 mod init;
+#[cfg(target_env = "gnu")]
+mod memory;
 mod premises;
 mod reload;
 
@@ -109,6 +111,8 @@ impl Sidecar {
         tokio::spawn(server::serve_socket(api.clone(), socket, most_connections));
         tracing::info!(version = env!("CARGO_PKG_VERSION"), socket = ?volume.socket(), "listening");
         reload::start(self.loader, api.clone(), volume.clone(), proxy)?;
+        #[cfg(target_env = "gnu")]
+        tokio::spawn(memory::keep_trimmed());
 
         stop().await;
         tracing::info!("draining");
