@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::Value;
 
-use crate::support::{Sidecar, SidecarBuilder, repository, unique};
+use crate::support::{Sidecar, SidecarBuilder, eventually, repository, unique};
 
 /// The tests hold thousands of connections.
 pub fn raise_descriptor_limit() {
@@ -59,6 +59,7 @@ impl Capped {
 impl Drop for Capped {
     fn drop(&mut self) {
         self.sidecar.kill();
-        let _ = fs::remove_dir(&self.group);
+        // It is busy until the last plugin process has gone too.
+        eventually("an empty control group", || fs::remove_dir(&self.group).is_ok());
     }
 }
