@@ -24,8 +24,33 @@ pub struct Ledger(Mutex<Records>);
 
 #[derive(Default)]
 struct Records {
-    by_id: HashMap<String, Arc<Record>>,
-    ended: VecDeque<Arc<Record>>,
+    live: HashMap<String, Arc<Record>>,
+    /// Ended tunnels as JSON, end to end, and the length of each. As thousands of small allocations
+    /// made at the height of a burst, they would each keep a page from going back to the system.
+    ended: VecDeque<u8>,
+    lengths: VecDeque<usize>,
+}
+
+impl Records {
+    fn keep(&mut self, tunnel: &Tunnel) {
+        if let Some(oldest) = (self.lengths.len() == RECENT).then(|| self.lengths.pop_front()).flatten() {
+            self.ended.drain(..oldest);
+        }
+        let json = serde_json::to_vec(tunnel).expect("a tunnel is plain data");
+        self.lengths.push_back(json.len());
+        self.ended.extend(json);
+    }
+
+    /// The ended tunnels whose JSON starts with `prefix`, newest first.
+    fn recent<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = Tunnel> + 'a {
+        let mut end = self.ended.len();
+        self.lengths.iter().rev().filter_map(move |length| {
+            end -= length;
+            let json = self.ended.range(end..end + length).copied();
+            let wanted = json.clone().take(prefix.len()).eq(prefix.bytes());
+            wanted.then(|| serde_json::from_slice(&Vec::from_iter(json)).ok())?
+        })
+    }
 }
 
 pub struct Record {
@@ -78,36 +103,34 @@ impl Ledger {
         let [all_up, all_down] =
             ["up", "down"].map(|way| METRICS.tunnel_bytes.get_or_create_owned(&[("direction", way)]));
         let record = Arc::new(Record { id: id.clone(), tunnel, all_up, all_down });
-        self.0.lock().by_id.insert(id, record.clone());
+        self.0.lock().live.insert(id, record.clone());
         METRICS.tunnels_open.inc();
         record
     }
 
-    pub(super) fn end(&self, record: &Arc<Record>, end: End) {
+    pub(super) fn end(&self, record: &Record, end: End) {
         METRICS.tunnels_open.dec();
         METRICS.tunnels.get_or_create(&[("reason", end.reason.name())]).inc();
-        let mut tunnel = record.tunnel.lock();
+        let mut tunnel = record.tunnel.lock().clone();
         log(&tunnel, &end);
         tunnel.end = Some(end);
-        drop(tunnel);
         let mut records = self.0.lock();
-        records.ended.push_back(record.clone());
-        if records.ended.len() > RECENT
-            && let Some(oldest) = records.ended.pop_front()
-        {
-            records.by_id.remove(&oldest.id);
-        }
+        records.live.remove(&record.id);
+        records.keep(&tunnel);
     }
 
     /// The tunnel with this id, if it is live or recent.
     pub fn get(&self, id: &str) -> Option<Tunnel> {
-        self.0.lock().by_id.get(id).map(|record| record.tunnel.lock().clone())
+        let records = self.0.lock();
+        let live = records.live.get(id).map(|record| record.tunnel.lock().clone());
+        live.or_else(|| records.recent(&format!(r#"{{"id":"{id}""#)).find(|tunnel| tunnel.id == id))
     }
 
     /// All live and recent tunnels, oldest first.
     pub fn list(&self) -> Vec<Tunnel> {
-        let mut tunnels: Vec<_> =
-            self.0.lock().by_id.values().map(|record| record.tunnel.lock().clone()).collect();
+        let records = self.0.lock();
+        let live = records.live.values().map(|record| record.tunnel.lock().clone());
+        let mut tunnels: Vec<_> = live.chain(records.recent("")).collect();
         tunnels.sort_by_key(|tunnel| tunnel.opened);
         tunnels
     }
@@ -136,4 +159,25 @@ fn log(tunnel: &Tunnel, end: &End) {
         };
     }
     if end.clean || end.reason == Reason::CallerLost { line!(info) } else { line!(warn) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_latest_ended_tunnels_are_kept_and_found() {
+        let ledger = Ledger::default();
+        for number in 0..3 * RECENT {
+            let tunnel = serde_json::json!({
+                "id": number.to_string(), "context": "c".repeat(number % 7), "namespace": "n", "target": "t",
+                "pod": "p", "port": 1, "opened": Timestamp::UNIX_EPOCH, "bytesUp": number, "bytesDown": 0,
+            });
+            ledger.0.lock().keep(&serde_json::from_value(tunnel).unwrap());
+        }
+        let found = |number: usize| ledger.get(&number.to_string()).map(|tunnel| tunnel.bytes_up as usize);
+        assert_eq!([2 * RECENT, 3 * RECENT - 1].map(found), [Some(2 * RECENT), Some(3 * RECENT - 1)]);
+        assert_eq!([2 * RECENT - 1, 500].map(found), [None, None]);
+        assert_eq!(ledger.list().len(), RECENT);
+    }
 }
