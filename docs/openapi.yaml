@@ -48,12 +48,12 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Contexts"}}}
   /v1/source:
     get:
-      summary: Digests by which the kubectl front recognises the kubeconfig in service
+      summary: The facts by which the kubectl front recognises the kubeconfig in service
       parameters:
         - $ref: "#/components/parameters/context"
       responses:
         "200":
-          description: The digests. How they are made is not part of the API.
+          description: How the digest of the files is made is not part of the API.
           content: {application/json: {schema: {$ref: "#/components/schemas/Source"}}}
         default: {$ref: "#/components/responses/CredentialError"}
   /v1/tunnel:
@@ -225,10 +225,11 @@ components:
               lastError: {type: [string, "null"]}
     Source:
       type: object
-      required: [files, environment, inCluster]
+      required: [files, usesPlugin, namespace, inCluster]
       properties:
         files: {type: string}
-        environment: {type: [string, "null"]}
+        usesPlugin: {type: boolean}
+        namespace: {type: [string, "null"]}
         inCluster: {type: boolean}
     Destination:
       type: object

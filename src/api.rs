@@ -134,8 +134,10 @@ pub struct Context {
 pub struct Source {
     /// A digest of the identity and content of the files.
     pub files: String,
-    /// For a context with a plugin, a digest of the variables that choose a cloud identity.
-    pub environment: Option<String>,
+    /// Whether the context's identity comes from a plugin, and so from the container that runs it.
+    pub uses_plugin: bool,
+    /// The context's namespace, if it names one.
+    pub namespace: Option<String>,
     /// Whether the context is the pod's own service account.
     pub in_cluster: bool,
 }

@@ -22,7 +22,7 @@ use jiff::Timestamp;
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 
-use self::connections::{Connections, Failure};
+use self::connections::{Connections, Failure, Terms};
 use crate::{
     api::Status,
     credential::{self, Credential, Source},
@@ -115,30 +115,33 @@ impl Cluster {
         self.address(&mut head)?;
 
         let mut credential = self.source.get().await?;
-        let (mut body, mut renewed) = (body, false);
+        let (mut body, mut renewed, mut fresh) = (body, false, false);
         loop {
             let copy = match &body {
                 Either::Left(whole) => Some(Either::Left(whole.clone())),
                 Either::Right(_) => None,
             };
             let prompt = copy.is_some() && !reaches_a_program;
+            let terms = Terms { prompt, repeatable: prompt && harmless && !fresh, fresh };
             let outcome =
-                self.connections.send(signed(&head, &credential, body), &credential.key_pair, prompt).await;
+                self.connections.send(signed(&head, &credential, body), &credential.key_pair, terms).await;
             body = match (outcome, copy) {
                 (Ok(response), copy) if response.status() == StatusCode::UNAUTHORIZED && !renewed => {
                     renewed = true;
-                    let fresh = self.source.refresh(Some(&credential)).await?;
-                    match copy.filter(|_| !reaches_a_program && !fresh.is_same(&credential)) {
+                    let next = self.source.refresh(Some(&credential)).await?;
+                    match copy.filter(|_| !reaches_a_program && !next.is_same(&credential)) {
                         Some(copy) => {
-                            credential = fresh;
+                            credential = next;
                             copy
                         }
                         None => return Ok(response),
                     }
                 }
                 (Ok(response), _) => return Ok(response),
-                // Each round uses up one idle connection, so this ends.
-                (Err(Failure::Broken { reused: true, .. }), Some(copy)) if harmless => copy,
+                (Err(Failure::Broken { reused: true, .. }), Some(copy)) if terms.repeatable => {
+                    fresh = true;
+                    copy
+                }
                 (Err(failure), _) => return Err(self.explain(failure)),
             };
         }

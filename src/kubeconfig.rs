@@ -15,7 +15,7 @@ use std::{
     sync::Arc,
 };
 
-pub use files::{default_paths, environment_fingerprint, fingerprint, never_updates};
+pub use files::{default_paths, fingerprint, never_updates};
 pub use in_cluster::{IN_CLUSTER, Pod};
 pub use server::{Server, ServerPattern};
 pub use user::{Impersonation, Login, Secrets};
@@ -51,6 +51,8 @@ pub struct Policy {
     pub servers: Vec<ServerPattern>,
     /// Where a `tokenFile` may be, besides the kubeconfig's own directory.
     pub token_dirs: Vec<PathBuf>,
+    /// Whether that goes for a `client-key` too. In a pod, the sidecar may hold keys that its callers must not.
+    pub confine_keys: bool,
 }
 
 /// Everything that decides where requests go and who they are from.

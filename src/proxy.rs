@@ -55,6 +55,8 @@ pub async fn relay(
 ) -> Result<Response<Body>, Error> {
     let caller = request.headers().contains_key(header::UPGRADE).then(|| hyper::upgrade::on(&mut request));
     let (mut head, body) = request.into_parts();
+    // They hold the caller's place on its listener, which an upgraded session must keep.
+    let extensions = std::mem::take(&mut head.extensions);
     head.uri = path_and_query.try_into().map_err(|_| Error::Path)?;
     if !head.uri.path().starts_with('/') || escapes_prefix(head.uri.path()) {
         return Err(Error::Path);
@@ -78,6 +80,7 @@ pub async fn relay(
     if let Some(caller) = caller.filter(|_| upgraded) {
         let (server, held) = (hyper::upgrade::on(&mut response), drain.clone());
         drain.spawn(async move {
+            let _place = extensions;
             if let Ok((caller, server)) = tokio::try_join!(caller, server) {
                 held.until_forced(splice(TokioIo::new(caller), TokioIo::new(server))).await;
             }

@@ -144,7 +144,7 @@ impl Tunnels {
         uid: Option<u32>,
     ) -> Result<Opened, Error> {
         let asked = Instant::now();
-        let request = Request::parse(query, &context.namespace)?;
+        let request = Request::parse(query, context.namespace())?;
         let permit = self
             .capacity
             .clone()
@@ -171,7 +171,7 @@ impl Tunnels {
         cluster: &Arc<Cluster>,
         query: &TunnelQuery,
     ) -> Result<api::Destination, Error> {
-        let request = Request::parse(query, &context.namespace)?;
+        let request = Request::parse(query, context.namespace())?;
         let (resolved, link) = self.reach(cluster, &request, false).await?;
         self.pool.put(link);
         let Resolved { pod, port, requested_port, .. } = resolved;

@@ -127,7 +127,7 @@ async fn examine(context: &Arc<Context>, namespace: Option<&str>) -> Findings {
     let (name, file, plugin) = (context.name.clone(), context.file.clone(), context.plugin().map(Into::into));
     let mut findings = Findings { name, file, plugin, ..Findings::default() };
     findings.problem = match context.cluster() {
-        Ok(cluster) => findings.fill(cluster, namespace.unwrap_or(&context.namespace)).await.err(),
+        Ok(cluster) => findings.fill(cluster, namespace.unwrap_or(context.namespace())).await.err(),
         Err(invalid) => Some(invalid.cause()),
     };
     findings

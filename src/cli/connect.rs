@@ -1,12 +1,11 @@
 //! `connect`: one tunnel on stdin and stdout.
 
+mod pump;
+
 use std::{
     io,
     net::Shutdown,
-    os::{
-        fd::{AsFd, BorrowedFd},
-        unix::net::UnixStream,
-    },
+    os::{fd::AsFd, unix::net::UnixStream},
     process::ExitCode,
     sync::mpsc,
     thread,
@@ -15,12 +14,11 @@ use std::{
 
 use clap::Args;
 use rustix::{
-    buffer::spare_capacity,
-    event::{PollFd, PollFlags, poll},
-    io::{Errno, retry_on_intr},
+    io::Errno,
     stdio::{stdin, stdout},
 };
 
+use self::pump::{Stop, pump, write_all};
 use super::{Outcome, Scope, ssh};
 use crate::{
     api::{self, UPGRADE_BYTES},
@@ -28,7 +26,6 @@ use crate::{
     volume::Volume,
 };
 
-const BUFFER: usize = 256 * 1024;
 /// What a shell reports for a program whose reader has gone.
 const BROKEN_PIPE: u8 = 141;
 
@@ -54,7 +51,6 @@ impl Connect {
         }
         let Upgraded { id, stream, early } = client.tunnel(&query, UPGRADE_BYTES).await?;
         let stream = stream.into_std()?;
-        stream.set_nonblocking(false)?;
         if let Some(code) = relay(&stream, &early)? {
             return Ok(code);
         }
@@ -76,68 +72,27 @@ impl Connect {
 fn relay(tunnel: &UnixStream, early: &[u8]) -> io::Result<Option<ExitCode>> {
     let (upload, (report, uploaded)) = (tunnel.try_clone()?, mpsc::channel());
     thread::spawn(move || {
-        let mut buffer = Vec::with_capacity(BUFFER);
-        loop {
-            match read(stdin(), &mut buffer) {
-                Ok(1..) if write_all(upload.as_fd(), &buffer).is_ok() => {}
-                // The tunnel has ended, and the other thread will learn why.
-                Ok(1..) => return,
-                end => {
-                    let how = if end.is_ok() { Shutdown::Write } else { Shutdown::Both };
-                    _ = report.send(end);
-                    _ = upload.shutdown(how);
-                    return;
-                }
-            }
-        }
+        let (result, how) = match pump(stdin(), upload.as_fd()) {
+            Stop::End => (Ok(()), Shutdown::Write),
+            Stop::Read(error) => (Err(error), Shutdown::Both),
+            // The tunnel has ended, and the other thread will learn why.
+            Stop::Write(_) | Stop::Unwanted => return,
+        };
+        _ = report.send(result);
+        _ = upload.shutdown(how);
     });
 
-    let mut buffer = Vec::with_capacity(BUFFER);
-    buffer.extend_from_slice(early);
-    loop {
-        match write_all(stdout(), &buffer) {
-            Err(Errno::PIPE) => return Ok(Some(BROKEN_PIPE.into())),
-            written => written?,
-        }
-        let mut watched =
-            [PollFd::new(tunnel, PollFlags::IN), PollFd::from_borrowed_fd(stdout(), PollFlags::empty())];
-        retry_on_intr(|| poll(&mut watched, None))?;
-        if watched[0].revents().is_empty() {
-            // ssh closes both ends as it exits; what it wrote last must still go out.
-            let finished = matches!(uploaded.recv_timeout(Duration::from_secs(1)), Ok(Ok(_)));
-            return Ok(Some(if finished { ExitCode::SUCCESS } else { BROKEN_PIPE.into() }));
-        }
-        if read(tunnel.as_fd(), &mut buffer).unwrap_or(0) == 0 {
-            return match uploaded.try_recv() {
-                Ok(Err(error)) => Err(io::Error::other(format!("cannot read stdin: {error}"))),
-                _ => Ok(None),
-            };
-        }
-    }
-}
-
-fn read(from: BorrowedFd<'_>, buffer: &mut Vec<u8>) -> Result<usize, Errno> {
-    buffer.clear();
-    when_ready(from, PollFlags::IN, || rustix::io::read(from, spare_capacity(buffer)))
-}
-
-fn write_all(to: BorrowedFd<'_>, mut bytes: &[u8]) -> Result<(), Errno> {
-    while !bytes.is_empty() {
-        bytes = &bytes[when_ready(to, PollFlags::OUT, || rustix::io::write(to, bytes))?..];
-    }
-    Ok(())
-}
-
-/// Whoever started us may have left our descriptors non-blocking.
-fn when_ready(
-    fd: BorrowedFd<'_>,
-    event: PollFlags,
-    mut act: impl FnMut() -> Result<usize, Errno>,
-) -> Result<usize, Errno> {
-    loop {
-        match act() {
-            Err(Errno::AGAIN | Errno::INTR) => _ = poll(&mut [PollFd::from_borrowed_fd(fd, event)], None),
-            done => return done,
-        }
+    match write_all(stdout(), early).map_or_else(Stop::Write, |()| pump(tunnel.as_fd(), stdout())) {
+        Stop::Write(Errno::PIPE) => Ok(Some(BROKEN_PIPE.into())),
+        Stop::Write(error) => Err(io::Error::other(format!("cannot write to stdout: {error}"))),
+        // ssh closes both ends as it exits; what it wrote last must still go out.
+        Stop::Unwanted => Ok(Some(match uploaded.recv_timeout(Duration::from_secs(1)) {
+            Ok(Ok(())) => ExitCode::SUCCESS,
+            _ => BROKEN_PIPE.into(),
+        })),
+        Stop::End | Stop::Read(_) => match uploaded.try_recv() {
+            Ok(Err(error)) => Err(io::Error::other(format!("cannot read stdin: {error}"))),
+            _ => Ok(None),
+        },
     }
 }

@@ -18,7 +18,7 @@ use super::{Outcome, port_forward::PortForward};
 use crate::{
     api::{CredentialQuery, Source},
     client::Client,
-    kubeconfig::{IN_CLUSTER, Pod, default_paths, environment_fingerprint, fingerprint},
+    kubeconfig::{IN_CLUSTER, Pod, default_paths, fingerprint},
     volume::Volume,
 };
 
@@ -61,7 +61,7 @@ pub(super) async fn run(arguments: &[OsString]) -> Outcome {
     Err(format!("cannot run {kubectl:?}: {error}").into())
 }
 
-/// Whether the sidecar gives `forward` the meaning that kubectl would. Names the in-cluster context if that is meant.
+/// Whether the sidecar gives `forward` the meaning that kubectl would. Fills in what kubectl would assume in a pod.
 pub(super) async fn is_served(forward: &mut PortForward, volume: &Volume) -> bool {
     let paths = forward.kubeconfig.clone().map_or_else(default_paths, |path| vec![path]);
     let present: Vec<_> = paths.iter().filter(|path| path.exists()).collect();
@@ -74,8 +74,6 @@ pub(super) async fn is_served(forward: &mut PortForward, volume: &Volume) -> boo
         && Pod::detect().is_some();
     if in_cluster {
         scope.context = Some(IN_CLUSTER.into());
-        scope.namespace =
-            scope.namespace.take().filter(|it| !it.is_empty()).or(env::var("POD_NAMESPACE").ok());
     }
 
     let query = CredentialQuery { context: scope.context.clone(), ..CredentialQuery::default() };
@@ -83,13 +81,16 @@ pub(super) async fn is_served(forward: &mut PortForward, volume: &Volume) -> boo
     let asked =
         tokio::time::timeout(Duration::from_secs(5), client.get_json::<Source>("/v1/source", &query)).await;
     let Ok(Ok(source)) = asked else { return false };
+    // In a pod, kubectl falls back on the pod's own namespace, whichever cluster the context names.
+    let named = |namespace: &Option<String>| namespace.as_deref().is_some_and(|name| !name.is_empty());
+    if !named(&scope.namespace) && (in_cluster || !named(&source.namespace)) {
+        scope.namespace = Pod::detect().and_then(|pod| pod.kubectl_namespace());
+    }
     if in_cluster || source.in_cluster {
         return in_cluster && source.in_cluster;
     }
-    let is_source = || {
-        source.files == fingerprint(&paths)
-            && source.environment.is_none_or(|theirs| theirs == environment_fingerprint())
-    };
+    // On the source itself, kubectl would run a plugin with the caller's own cloud identity.
+    let is_source = || !source.uses_plugin && source.files == fingerprint(&paths);
     matches!(present[..], [only] if is_published(only, volume)) || is_source()
 }
 

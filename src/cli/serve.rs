@@ -14,7 +14,7 @@ use crate::{
     sidecar::{self, Forward, Listeners, Sidecar},
     text::duration,
     tunnel::{self, PortRange},
-    volume::Volume,
+    volume::{Volume, in_pod},
 };
 
 #[derive(Args)]
@@ -43,7 +43,7 @@ pub struct KubeconfigFlags {
     /// Send credentials only to these servers, each HOST or *.SUFFIX, with or without :PORT
     #[arg(long, env = "KUBEPORTER_ALLOW_SERVER", value_name = "HOST", value_delimiter = ',')]
     allow_server: Vec<ServerPattern>,
-    /// Let a tokenFile be here, as well as in its kubeconfig's directory
+    /// Let a tokenFile, or in a pod a client-key, be here, as well as in its kubeconfig's directory
     #[arg(long, env = "KUBEPORTER_ALLOW_TOKEN_DIR", value_name = "DIR", value_delimiter = ',')]
     allow_token_dir: Vec<PathBuf>,
     /// Where plugins' caches and the proxy's key go [default: /var/lib/kubeporter in a pod, else DIR/private]
@@ -61,7 +61,11 @@ impl KubeconfigFlags {
         let (servers, token_dirs) = (self.allow_server.clone(), self.allow_token_dir.clone());
         let paths = self.kubeconfig.as_ref().filter(|list| !list.is_empty());
         let paths = paths.map(|list| env::split_paths(list).filter(|path| path != "").collect());
-        Ok(Loader::new(paths, Policy { catalog: self.catalog.load()?, servers, token_dirs }, Pod::detect()))
+        Ok(Loader::new(
+            paths,
+            Policy { catalog: self.catalog.load()?, servers, token_dirs, confine_keys: in_pod() },
+            Pod::detect(),
+        ))
     }
 
     fn state_dir(&self, volume: &Volume) -> io::Result<PathBuf> {

@@ -22,8 +22,29 @@ const LONGEST_IDLE: Duration = Duration::from_secs(25);
 const MOST_IDLE: usize = 64;
 /// The API server itself gives up on a request after a minute.
 const LONGEST_ANSWER: Duration = Duration::from_secs(70);
-/// How long an answer may still take on a connection whose neighbour has died.
-const GRACE: Duration = Duration::from_secs(5);
+
+/// How a request is to be sent.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    /// The API server itself answers it, and so within its own time limit.
+    pub prompt: bool,
+    /// Giving up on it costs only another attempt.
+    pub repeatable: bool,
+    /// It must have a new connection.
+    pub fresh: bool,
+}
+
+impl Terms {
+    /// How long an answer may still take on a connection whose neighbour has died.
+    fn grace(self) -> Duration {
+        match self {
+            Self { repeatable: true, .. } => Duration::from_secs(5),
+            // The longest that an admission webhook may take.
+            Self { prompt: true, .. } => Duration::from_secs(30),
+            _ => LONGEST_ANSWER,
+        }
+    }
+}
 
 pub enum Failure {
     Dial(String),
@@ -80,15 +101,15 @@ impl Connections {
         Arc::new(Self { server, keep_spares, retired, state, black_hole: Default::default() })
     }
 
-    /// A `prompt` request is one that the API server itself answers, and so within its own time limit.
     pub async fn send(
         self: &Arc<Self>,
         mut request: Request<Body>,
         key_pair: &Option<Arc<KeyPair>>,
-        prompt: bool,
+        terms: Terms,
     ) -> Result<Response<Incoming>, Failure> {
         loop {
             let (idle, tls) = self.take(key_pair).map_err(|error| Failure::Dial(error.to_string()))?;
+            let idle = idle.filter(|_| !terms.fresh);
             let reused = idle.is_some();
             let mut connection = match idle {
                 Some(connection) => connection,
@@ -97,10 +118,10 @@ impl Connections {
             let answer = tokio::select! {
                 biased;
                 answer = connection.sender.try_send_request(request) => answer,
-                () = self.presumed_lost(&connection.era, if prompt { GRACE } else { LONGEST_ANSWER }) => {
+                () = self.presumed_lost(&connection.era, terms.grace()) => {
                     return Err(Failure::Broken { reused, cause: "the network lost it in silence".into() });
                 }
-                () = sleep(LONGEST_ANSWER), if prompt => {
+                () = sleep(LONGEST_ANSWER), if terms.prompt => {
                     self.end_era();
                     return Err(Failure::Broken { reused: false, cause: format!("no answer in {LONGEST_ANSWER:?}") });
                 }

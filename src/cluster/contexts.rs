@@ -57,12 +57,17 @@ pub struct Context {
     pub cluster_name: String,
     /// The name of its user entry.
     pub user_name: String,
-    /// Its namespace, or `default`.
-    pub namespace: String,
+    /// Its namespace, if it names one.
+    pub namespace: Option<String>,
     cluster: Result<Arc<Cluster>, String>,
 }
 
 impl Context {
+    /// The namespace for a caller that names none.
+    pub fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or("default")
+    }
+
     /// The way to its server, or why there is none.
     pub fn cluster(&self) -> Result<&Arc<Cluster>, LookupError> {
         self.cluster
@@ -229,7 +234,7 @@ impl Registry {
                 file: entry.file.clone(),
                 cluster_name: entry.cluster.clone(),
                 user_name: entry.user.clone(),
-                namespace: entry.namespace.clone().unwrap_or("default".into()),
+                namespace: entry.namespace.clone(),
                 cluster: entry
                     .access
                     .as_ref()

@@ -39,8 +39,12 @@ fn config(
     system: &[CertificateDer<'_>],
     key_pair: Option<&KeyPair>,
 ) -> Result<Arc<ClientConfig>, Error> {
+    // rustls does not look at a root's dates, and Go does.
+    let now = jiff::Timestamp::now().as_second();
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(server.ca.iter().chain(system).cloned());
+    roots.add_parsable_certificates(
+        server.ca.iter().filter(|ca| x509::in_date(ca, now)).chain(system).cloned(),
+    );
     let verifier = Verifier { roots, pinned: server.ca.clone(), insecure: server.insecure };
     let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
         .with_safe_default_protocol_versions()?

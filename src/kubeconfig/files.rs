@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, HashMap},
     env,
-    ffi::OsString,
     fs::File,
     io::{self, Read},
     os::unix::fs::MetadataExt,
@@ -197,25 +196,4 @@ pub fn never_updates(path: &Path) -> Option<String> {
     (file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) && path.is_file()).then(|| {
         format!("{path:?} is a subPath mount, so it can never update; mount the whole Secret as a directory instead")
     })
-}
-
-/// A digest of the variables by which a cloud plugin chooses its identity.
-pub fn environment_fingerprint() -> String {
-    const PREFIXES: [&str; 10] = [
-        "AWS_",
-        "CLOUDSDK_",
-        "GOOGLE_",
-        "AZURE_",
-        "AAD_",
-        "ARM_",
-        "DIGITALOCEAN_",
-        "OCI_",
-        "NEBIUS_",
-        "TELEPORT_",
-    ];
-    let chooses = |name: &OsString| {
-        PREFIXES.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
-    };
-    let variables: BTreeMap<_, _> = env::vars_os().filter(|(name, _)| chooses(name)).collect();
-    digest(variables.iter().flat_map(|(name, value)| [name.as_encoded_bytes(), value.as_encoded_bytes()]))
 }

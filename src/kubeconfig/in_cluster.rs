@@ -27,6 +27,13 @@ impl Pod {
         account.is_dir().then(|| Self { server: format!("https://{host}:{port}"), account })
     }
 
+    /// The namespace that kubectl uses here for a context that names none.
+    pub fn kubectl_namespace(&self) -> Option<String> {
+        let own = || Some(std::fs::read_to_string(self.account.join("namespace")).ok()?.trim().to_owned());
+        let chosen = env::var("POD_NAMESPACE").ok().filter(|name| !name.is_empty()).or_else(own);
+        chosen.filter(|_| self.account.join("token").is_file())
+    }
+
     pub(super) fn context(&self, files: &mut Files) -> Option<Context> {
         let mut server = Server::at(&self.server).ok()?;
         server.ca = x509::certificates(files.read(&self.account.join("ca.crt")).ok()?.as_bytes()).ok()?;

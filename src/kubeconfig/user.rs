@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     hash::{Hash, Hasher},
     os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
+    path::Path,
     sync::Arc,
 };
 
@@ -126,7 +126,7 @@ pub fn login(
     let secrets = Secrets {
         token: token(entry, policy, files)?,
         basic: basic(user),
-        key_pair: key_pair(entry, files)?,
+        key_pair: key_pair(entry, policy, files)?,
     };
     if secrets.token.is_some() && (user.username.is_some() || user.password.is_some()) {
         return Err("it has both a token and a username or password; keep one".into());
@@ -160,7 +160,7 @@ fn token(
     };
     let read = files.token(&path);
     // Checked after the read, so that a file which appears between the two is not let through.
-    if path.canonicalize().is_ok_and(|real| !may_hold_token(&real, &entry.file, &policy.token_dirs)) {
+    if is_out_of_bounds(&path, &entry.file, policy) {
         files.forget_token(&path);
         return Err(format!(
             "its tokenFile {} is outside the kubeconfig's directory, and its content would go to the server; \
@@ -176,13 +176,14 @@ fn token(
     }
 }
 
-fn may_hold_token(real: &Path, kubeconfig: &Path, allowed: &[PathBuf]) -> bool {
+fn is_out_of_bounds(path: &Path, kubeconfig: &Path, policy: &Policy) -> bool {
+    let Ok(real) = path.canonicalize() else { return false };
     let within = |dir: &Path| dir.canonicalize().is_ok_and(|dir| real.starts_with(dir));
     let device = |path: &Path| path.metadata().map(|metadata| metadata.dev()).ok();
     // Another volume mounted below the directory, such as the pod's service account, is not part of it.
     let home = beside(kubeconfig, ".");
-    (within(&home) && device(real) == device(kubeconfig).or(device(&home)))
-        || allowed.iter().any(|dir| within(dir))
+    let at_home = within(&home) && device(&real) == device(kubeconfig).or(device(&home));
+    !at_home && !policy.token_dirs.iter().any(|dir| within(dir))
 }
 
 /// A password with no username is not sent, and so does not turn `exec` off.
@@ -191,12 +192,26 @@ fn basic(user: &AuthInfo) -> Option<SecretString> {
     user.username.as_ref().map(|name| format!("{name}:{password}").into())
 }
 
-fn key_pair(entry: &Entry<AuthInfo>, files: &mut Files) -> Result<Option<(String, SecretString)>, String> {
+fn key_pair(
+    entry: &Entry<AuthInfo>,
+    policy: &Policy,
+    files: &mut Files,
+) -> Result<Option<(String, SecretString)>, String> {
     let Entry { file, value: user } = entry;
     let (path, data) = (user.client_certificate.as_deref(), user.client_certificate_data.as_deref());
     let Some(certificate) = files.pem("client-certificate", path, data, file)? else { return Ok(None) };
     let data = user.client_key_data.as_ref().map(ExposeSecret::expose_secret);
     let key = files.pem("client-key", user.client_key.as_deref(), data, file)?;
+    if let Some(path) = user.client_key.as_deref().map(|path| beside(file, path))
+        && policy.confine_keys
+        && is_out_of_bounds(&path, file, policy)
+    {
+        return Err(format!(
+            "its client-key {} is outside the kubeconfig's directory, and callers would be given it; \
+             move it there, or allow its directory with --allow-token-dir",
+            shown(&path)
+        ));
+    }
     Ok(Some((certificate, key.ok_or("it has a client-certificate but no client-key; add the key")?.into())))
 }
 

@@ -28,6 +28,7 @@ pub struct Watcher {
     notifier: Option<RecommendedWatcher>,
     events: Receiver<()>,
     watched: BTreeSet<PathBuf>,
+    has_loaded: bool,
     /// Why the load that was handed out last is not what is on disk.
     untold: Option<Error>,
 }
@@ -41,7 +42,7 @@ impl Watcher {
         let notifier = RecommendedWatcher::new(move |_| _ = ring.try_send(()), config)
             .inspect_err(|error| tracing::warn!("cannot watch files, so polling every second: {error}"))
             .ok();
-        Self { loader, notifier, events, watched: BTreeSet::new(), untold: None }
+        Self { loader, notifier, events, watched: BTreeSet::new(), untold: None, has_loaded: false }
     }
 
     /// The first load at once, and each later one when there is something new. While the files are broken,
@@ -50,7 +51,7 @@ impl Watcher {
         if let Some(error) = self.untold.take() {
             return Err(error);
         }
-        if !self.loader.files.seen().is_empty() {
+        if std::mem::replace(&mut self.has_loaded, true) {
             self.wait_for_change();
         }
         self.loader.load().or_else(|error| match self.loader.last_good_if_rotated() {

@@ -31,12 +31,14 @@ pub async fn serve_socket(api: Arc<Api>, listener: UnixListener, most: usize) {
         let Ok(uid) = stream.peer_cred().map(|peer| peer.uid()) else { return };
         let (api, gone, place) = (api.clone(), hung_up(stream.as_fd()), places.clone().try_acquire_owned());
         tokio::spawn(async move {
-            let Ok(_place) = place else { return refuse(stream, most).await };
+            let Ok(place) = place.map(Arc::new) else { return refuse(stream, most).await };
             // A caller may half-close after its request, so reading the end does not mean that it has gone.
-            let served = serve(stream, builder().half_close(true).clone(), move |request| {
-                let api = api.clone();
-                async move { api.route(request, uid).await.unwrap_or_else(Problem::into_response) }
-            });
+            let served =
+                serve(stream, builder().half_close(true).clone(), move |mut request: Request<Incoming>| {
+                    request.extensions_mut().insert(place.clone());
+                    let api = api.clone();
+                    async move { api.route(request, uid).await.unwrap_or_else(Problem::into_response) }
+                });
             tokio::select! {
                 biased;
                 () = served => {}
@@ -79,8 +81,9 @@ pub async fn serve_proxy(api: Arc<Api>, listener: TcpListener, most: usize) {
         tokio::spawn(async move {
             let patience = if place.is_ok() { Duration::from_secs(10) } else { Duration::from_secs(1) };
             let Ok(Ok(stream)) = timeout(patience, handshake).await else { return };
-            let Ok(_place) = place else { return refuse(stream, most).await };
-            let respond = move |request| {
+            let Ok(place) = place.map(Arc::new) else { return refuse(stream, most).await };
+            let respond = move |mut request: Request<Incoming>| {
+                request.extensions_mut().insert(place.clone());
                 let api = api.clone();
                 async move { api.proxy_by_token(request).await }
             };

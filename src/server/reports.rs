@@ -10,7 +10,6 @@ use super::{
 use crate::{
     api::{self, CredentialQuery},
     cluster::{Body, Context},
-    kubeconfig::environment_fingerprint,
     metrics::METRICS,
 };
 
@@ -30,7 +29,8 @@ impl Api {
         context.cluster()?;
         Ok(json(&api::Source {
             files: contexts.fingerprint.clone(),
-            environment: context.plugin().map(|_| environment_fingerprint()),
+            uses_plugin: context.plugin().is_some(),
+            namespace: context.namespace.clone(),
             in_cluster: context.file.is_none(),
         }))
     }
@@ -59,7 +59,7 @@ fn describe(context: &Context) -> api::Context {
         name: context.name.clone(),
         ssh_name: context.ssh_name(),
         server: cluster.as_ref().ok().map(|cluster| cluster.access.server.to_string()),
-        namespace: context.namespace.clone(),
+        namespace: context.namespace().into(),
         plugin: context.plugin().map(Into::into),
         state: state.into(),
         expiration_timestamp: report.ok().and_then(|report| report.expires),

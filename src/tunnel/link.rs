@@ -10,7 +10,10 @@ use std::{
 };
 
 use bytes::BytesMut;
-use tokio::{io::AsyncWrite, time::Instant};
+use tokio::{
+    io::AsyncWrite,
+    time::{Instant, Sleep, sleep_until},
+};
 use tokio_util::{io::poll_read_buf, sync::CancellationToken};
 
 use super::{
@@ -41,6 +44,9 @@ pub struct Link {
     outbox: Vec<u8>,
     written: usize,
     next_ping: u32,
+    /// Whether the latest read emptied the socket, and the pause that may follow one that did.
+    drained: bool,
+    gathering: Option<Pin<Box<Sleep>>>,
 }
 
 impl Link {
@@ -68,6 +74,8 @@ impl Link {
             outbox,
             written: 0,
             next_ping: 1,
+            drained: false,
+            gathering: None,
         }
     }
 
@@ -111,6 +119,14 @@ impl Link {
             self.ping(count);
         }
         verdict
+    }
+
+    /// Leaves the next bytes in the kernel for a millisecond or so, until the timer's next tick.
+    /// Waking for each of the server's small writes costs more than all the rest of a download.
+    pub fn let_gather(&mut self) {
+        if self.drained {
+            self.gathering = Some(Box::pin(sleep_until(Instant::now())));
+        }
     }
 
     pub fn is_flushed(&self) -> bool {
@@ -157,6 +173,10 @@ impl Link {
     }
 
     fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if let Some(pause) = &mut self.gathering {
+            ready!(pause.as_mut().poll(cx));
+            self.gathering = None;
+        }
         // What is left over is a few bytes of a header; keeping it apart lets the large buffer go.
         let left_over = BytesMut::from(&self.inbox[..]);
         self.inbox = BytesMut::with_capacity(left_over.len() + READ_SIZE);
@@ -167,6 +187,7 @@ impl Link {
                 stopped => break stopped,
             }
         };
+        self.drained = stopped.is_pending();
         // An error or the end shows again at the next read, after these bytes have been handed on.
         if self.inbox.len() > left_over.len() {
             self.pulse.heard();

@@ -23,6 +23,8 @@ use crate::{cluster::Cluster, metrics::METRICS};
 const READY: usize = 2;
 /// How long links beyond those, left over from a burst, wait for the next.
 const BURST_KEPT_FOR: Duration = Duration::from_secs(60);
+/// Callers that empty a full shelf in this time are one burst.
+const BURST_TIME: Duration = Duration::from_millis(100);
 /// How long a pod counts as in use after its latest tunnel opened.
 const IN_USE_FOR: Duration = Duration::from_secs(300);
 /// For each cluster, so that a burst does not swamp its API server. Links that come back serve those still waiting.
@@ -55,6 +57,8 @@ struct Shelf {
     /// Shared by the shelves of one cluster.
     turns: Arc<Semaphore>,
     used: Option<Instant>,
+    /// When a caller last left many links behind.
+    well_stocked: Option<Instant>,
 }
 
 impl Shelf {
@@ -120,7 +124,12 @@ impl Pool {
                 shelf.waiting.push_back(sender);
                 relies_on_earlier = shelf.upgrading >= shelf.waiting.len();
             }
-            self.restock(shelf, address, room && warm.is_some());
+            // A burst's own links will be back in a moment, and making more would only slow it.
+            if shelf.idle.len() > 2 * READY {
+                shelf.well_stocked = Some(Instant::now());
+            }
+            let in_burst = shelf.well_stocked.is_some_and(|at| at.elapsed() < BURST_TIME);
+            self.restock(shelf, address, room && warm.is_some() && !in_burst);
             warm
         });
         METRICS.pool_takes.get_or_create(&[("result", if warm.is_some() { "hit" } else { "miss" })]).inc();
@@ -184,7 +193,7 @@ impl Pool {
         let turns = neighbour.map_or_else(|| Arc::new(Semaphore::new(MOST_UPGRADES)), |it| it.turns.clone());
         act(shelves.entry(address.clone()).or_insert_with(|| {
             tokio::spawn(self.clone().tend(address.clone()));
-            let (uid, idle, waiting, upgrading, used) = Default::default();
+            let (uid, idle, waiting, upgrading, used, well_stocked) = Default::default();
             Shelf {
                 cluster: cluster.clone(),
                 uid,
@@ -194,6 +203,7 @@ impl Pool {
                 upgrading,
                 turns,
                 used,
+                well_stocked,
             }
         }))
     }

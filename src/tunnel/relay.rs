@@ -22,6 +22,9 @@ const MOST_REPLAYED: usize = 64 * 1024;
 const VERDICT_TIME: Duration = Duration::from_millis(250);
 /// The same, when an upload is being held up for it.
 const HURRIED_VERDICT_TIME: Duration = Duration::from_millis(20);
+/// After this much with nothing going up, and while reads are this large, throughput counts and latency does not.
+const BULK: usize = 4 << 20;
+const BULK_READ: usize = 8 << 10;
 /// The runtime cuts a connection one second after its first side ends.
 const CUT_OFF: Duration = Duration::from_millis(950);
 
@@ -44,7 +47,8 @@ pub struct Relay<'a> {
     half_closed: Option<Instant>,
     /// The caller has half-closed, but the pod is not yet known to have been given everything.
     upload_queued: bool,
-    uploaded: Option<Instant>,
+    /// Bytes downloaded since the latest upload.
+    one_way: usize,
     streams: Option<Streams>,
 }
 
@@ -56,7 +60,7 @@ impl<'a> Relay<'a> {
         settings: Settings,
         asked: Instant,
     ) -> Self {
-        let (downloads, half_closed, upload_queued, uploaded, streams) = Default::default();
+        let (downloads, half_closed, upload_queued, one_way, streams) = Default::default();
         let (asked, replay) = (Some(asked), Some(vec![0; HEADER]));
         Self {
             caller,
@@ -68,7 +72,7 @@ impl<'a> Relay<'a> {
             downloads,
             half_closed,
             upload_queued,
-            uploaded,
+            one_way,
             streams,
         }
     }
@@ -78,7 +82,7 @@ impl<'a> Relay<'a> {
         let mut streams = Streams::new(link.open(port), port);
         self.upload_queued = false;
         if let Some(earlier) = self.replay.clone().filter(|earlier| earlier.len() > HEADER) {
-            streams.frames_sent += 1;
+            streams.count_upload();
             link.send(streams.pair.data, earlier);
         }
         let early = std::mem::take(&mut self.caller.early);
@@ -197,13 +201,17 @@ impl<'a> Relay<'a> {
         }
         self.record.count_up(payload.len());
         self.replay.iter_mut().for_each(|kept| kept.extend_from_slice(payload));
-        self.uploaded = Some(Instant::now());
-        streams.frames_sent = streams.frames_sent.saturating_add(1);
+        self.one_way = 0;
+        streams.count_upload();
         link.send(streams.pair.data, buffer);
     }
 
     fn delivered(&mut self, count: usize, streams: &mut Streams, link: &mut Link) {
         self.record.count_down(count);
+        self.one_way = self.one_way.saturating_add(count);
+        if self.one_way > BULK && count >= BULK_READ {
+            link.let_gather();
+        }
         // The link was not being read meanwhile, so the clocks that measure its silence start again.
         link.pulse.heard();
         for since in [&mut self.half_closed, &mut streams.ending].into_iter().flatten() {
@@ -283,7 +291,8 @@ impl<'a> Relay<'a> {
     /// The runtime reports its one-second cut-off as a clean end, so its timing is the only sign.
     fn judge(&self, streams: &Streams, link: &Link) -> End {
         let cut_short = |message: &str| End::new(Reason::CutShort, message);
-        let still_sending = !link.is_flushed() || self.uploaded.is_some_and(|at| at.elapsed() < VERDICT_TIME);
+        let still_sending =
+            !link.is_flushed() || streams.uploaded.is_some_and(|at| at.elapsed() < VERDICT_TIME);
         streams.failure().unwrap_or_else(|| match streams.finished {
             Some(finished) if streams.downloaded > Some(finished) && finished.elapsed() >= CUT_OFF => {
                 cut_short(

@@ -80,6 +80,7 @@ impl Resolver<'_> {
                     pause = (pause * 2).min(Duration::from_millis(500));
                 }
                 Err(Error::NotReady(_) | Error::NotFound(_) | Error::Finished(_)) if !fresh => fresh = true,
+                Err(Error::Refused { code: StatusCode::FORBIDDEN, .. }) if !fresh => fresh = true,
                 result => return result,
             }
         }

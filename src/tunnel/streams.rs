@@ -1,7 +1,7 @@
 //! One tunnel's pair of streams, and what the way they end says about the tunnel.
 //!
-//! Runtimes differ. containerd 1.x and CRI-O close the data stream, then write any error and close its stream.
-//! containerd 2.x resets the streams after the text. Some reset the data stream with no text at all.
+//! Runtimes differ. All close the data stream first. Then containerd up to 2.0 writes any error and closes
+//! its stream; later ones, and CRI-O, reset it after the text; and 1.7, if the pod reset, resets it with no text.
 //! So no end is clean until the error stream has ended, empty.
 
 use std::time::Duration;
@@ -39,6 +39,8 @@ pub struct Streams {
     pub finished: Option<Instant>,
     /// When the pod last sent something.
     pub downloaded: Option<Instant>,
+    /// When we last did.
+    pub uploaded: Option<Instant>,
     pub frames_sent: u32,
     probed: bool,
     data_ended: bool,
@@ -99,17 +101,22 @@ impl Streams {
         } else if self.reset {
             End::new(
                 Reason::PodReset,
-                format!("the node reset the connection to port {port}: refused, or reset by the pod"),
+                format!("the node reset the connection to port {port}: the pod reset it, or closed it early"),
             )
         } else {
             return None;
         })
     }
 
+    pub fn count_upload(&mut self) {
+        self.uploaded = Some(Instant::now());
+        self.frames_sent = self.frames_sent.saturating_add(1);
+    }
+
     /// After the last upload: sends pings whose answers prove that all of it was taken, and has not wedged
-    /// the link. Returns whether it had to. A pod that has answered is connected, and then one frame always fits.
+    /// the link. Returns whether it had to. One frame that the pod has answered needs no proof.
     pub fn probe_upload(&mut self, link: &mut Link) -> bool {
-        let needed = !self.probed && self.frames_sent > u32::from(self.downloaded.is_some());
+        let needed = !self.probed && self.frames_sent > u32::from(self.downloaded > self.uploaded);
         if needed {
             self.probed = true;
             link.probe();
@@ -141,6 +148,12 @@ impl Streams {
         /// A pod that sends this much more to a caller that has closed would get a reset from TCP too.
         const MOST_DISCARDED: usize = 1 << 20;
 
+        let is_taken = |link: &Link| link.is_flushed() && link.pulse.all_answered();
+        let given_up = |link: &Link| match is_taken(link) {
+            true => Ok(false),
+            false => Err(End::new(Reason::CutShort, "the pod did not take the last of what the caller sent")),
+        };
+
         self.finish(link);
         let (started, mut discarded) = (Instant::now(), 0);
         loop {
@@ -150,7 +163,7 @@ impl Streams {
                     continue;
                 }
                 Ok(None) if discarded <= MOST_DISCARDED => {}
-                _ => return Ok(false),
+                _ => return given_up(link),
             }
             if let Some(failure) = self.failure().filter(|_| self.have_ended() && self.frames_sent > 0) {
                 // Many programs answer a caller's last words with a reset.
@@ -159,16 +172,16 @@ impl Streams {
                     && !link.pulse.may_be_blocked();
                 return if harmless { Ok(false) } else { Err(failure) };
             }
-            let taken = link.is_flushed() && link.pulse.all_answered();
-            if taken && (self.have_ended() || (quiet && discarded == 0 && self.replied.is_some())) {
+            // Some runtimes discard an upload that they could not deliver, so pings alone do not prove a connection.
+            let connected = self.downloaded.is_some() || (self.frames_sent == 0 && self.replied.is_some());
+            let settled = quiet && discarded == 0 && connected && self.ending.is_none();
+            if is_taken(link) && (self.have_ended() || settled) {
                 return Ok(true);
             }
             let deadline =
                 if self.have_ended() || self.frames_sent <= 1 { Duration::from_secs(5) } else { LINGER };
             if !matches!(timeout_at(started + deadline, link.turn(true)).await, Ok(Ok(()))) {
-                let lost =
-                    End::new(Reason::CutShort, "the pod did not take the last of what the caller sent");
-                return if taken { Ok(false) } else { Err(lost) };
+                return given_up(link);
             }
         }
     }
@@ -215,7 +228,7 @@ mod tests {
     }
 
     #[test]
-    fn containerd_2_resets_after_it_reports() {
+    fn containerd_2_1_resets_after_it_reports() {
         assert_eq!(reason(&[fin(DATA), data(ERROR, REFUSED), reset(ERROR)]), Some(Reason::Refused));
         let closed = data(ERROR, "network namespace for sandbox \"1f\" is closed");
         assert_eq!(reason(&[closed, reset(DATA), reset(ERROR)]), Some(Reason::PodGone));
@@ -227,7 +240,7 @@ mod tests {
     fn cri_o_has_its_own_words() {
         let refused =
             data(ERROR, "port forward into network namespace \"/x\": failed to connect: connection refused");
-        assert_eq!(reason(&[fin(DATA), refused, fin(ERROR)]), Some(Reason::Refused));
+        assert_eq!(reason(&[fin(DATA), refused, reset(ERROR)]), Some(Reason::Refused));
         for gone in [
             "PodSandbox with ID starting with 1f not found",
             "could not find sandbox 1f",

@@ -100,7 +100,7 @@ fn an_upload_that_the_node_drops_after_the_pods_half_close_is_not_clean() {
 #[test]
 #[ignore = "needs the test cluster"]
 fn a_reply_that_starts_three_seconds_after_a_half_close_is_whole() {
-    let sidecar = sidecar(&["--half-close-wait=30s"]);
+    let sidecar = sidecar(&[]);
     assert_eq!(sidecar.cli(&["connect", "box", "late"]).run_with("request").ok(), "late");
 }
 
