@@ -39,12 +39,7 @@ fn config(
     system: &[CertificateDer<'_>],
     key_pair: Option<&KeyPair>,
 ) -> Result<Arc<ClientConfig>, Error> {
-    // rustls does not look at a root's dates, and Go does.
-    let now = jiff::Timestamp::now().as_second();
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(
-        server.ca.iter().filter(|ca| x509::in_date(ca, now)).chain(system).cloned(),
-    );
+    let roots = roots(&server.ca, system);
     let verifier = Verifier { roots, pinned: server.ca.clone(), insecure: server.insecure };
     let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
         .with_safe_default_protocol_versions()?
@@ -59,6 +54,13 @@ fn config(
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     config.resumption = Resumption::in_memory_sessions(32);
     Ok(Arc::new(config))
+}
+
+fn roots(ca: &[CertificateDer<'_>], system: &[CertificateDer<'_>]) -> RootCertStore {
+    // rustls does not look at a root's dates, and Go does.
+    let (mut roots, now) = (RootCertStore::empty(), jiff::Timestamp::now().as_second());
+    roots.add_parsable_certificates(ca.iter().filter(|ca| x509::in_date(ca, now)).chain(system).cloned());
+    roots
 }
 
 #[derive(Debug)]
@@ -121,5 +123,23 @@ impl ServerCertVerifier for Verifier {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         PROVIDER.signature_verification_algorithms.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, date_time_ymd};
+
+    use super::*;
+
+    #[test]
+    fn a_ca_that_has_expired_is_not_trusted() {
+        for (last_year, trusted) in [(4000, 1), (2001, 0)] {
+            let mut ca = CertificateParams::default();
+            (ca.is_ca, ca.not_after) =
+                (IsCa::Ca(BasicConstraints::Unconstrained), date_time_ymd(last_year, 1, 1));
+            let ca = CertifiedIssuer::self_signed(ca, rcgen::KeyPair::generate().unwrap()).unwrap();
+            assert_eq!(roots(&[ca.der().clone()], &[]).len(), trusted);
+        }
     }
 }

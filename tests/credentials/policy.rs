@@ -118,3 +118,16 @@ fn a_request_for_no_usable_context_is_told_the_cause_and_the_fix() {
     }
     assert_eq!(sidecar.token("test"), "t");
 }
+
+#[test]
+fn in_a_pod_a_kubeconfig_cannot_hand_out_a_key_from_elsewhere() {
+    let elsewhere = tempfile::tempdir().unwrap();
+    let (made, pem) = (rcgen::generate_simple_self_signed([]).unwrap(), elsewhere.path().join("cloud.pem"));
+    fs::write(&pem, made.cert.pem() + &made.signing_key.serialize_pem()).unwrap();
+    let config = with_user(json!({"client-certificate": pem, "client-key": pem}));
+    let in_pod = || Sidecar::builder().kubeconfig(&config).env("KUBERNETES_SERVICE_HOST", "127.0.0.1");
+
+    assert!(in_pod().start().get("/v1/credential").error(422).contains("--allow-token-dir"));
+    in_pod().env("KUBEPORTER_ALLOW_TOKEN_DIR", elsewhere.path()).start().get("/v1/credential").ok();
+    Sidecar::start(&config).get("/v1/credential").ok();
+}

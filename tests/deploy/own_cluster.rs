@@ -71,4 +71,17 @@ fn the_own_cluster_is_reached_by_name_by_its_loopback_address_and_by_an_empty_ku
     assert_eq!(forwarder.line(), "Forwarding from 127.0.0.1:7011 -> 11");
     assert_eq!(pod.sh("socat -u TCP:127.0.0.1:7011 -").ok(), "worker");
     assert_eq!(pod.tunnels().last().unwrap()["context"], "in-cluster");
+
+    // For a context with no namespace, kubectl takes the pod's own, which has no such pod.
+    for path in ["$PATH", "/run/kubeporter/bin"] {
+        let miss = pod.sh(&format!("PATH={path} kubectl port-forward pod/box :7")).fails();
+        assert!(miss.contains("not found"), "{miss}");
+        let forwarder = pod
+            .sh(&format!(
+                "POD_NAMESPACE={} PATH={path} exec kubectl port-forward pod/worker :7",
+                workers.name
+            ))
+            .start();
+        assert!(forwarder.line().starts_with("Forwarding from"));
+    }
 }

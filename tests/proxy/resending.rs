@@ -1,6 +1,6 @@
 //! A request is sent again only when the server cannot have acted on it.
 
-use std::thread;
+use std::{io::Read, net::TcpListener, sync::mpsc, thread, time::Duration};
 
 use serde_json::{Value, json};
 
@@ -171,4 +171,27 @@ fn a_401_from_a_program_in_a_pod_is_not_repeated() {
     let path = format!("/api/v1/namespaces/{}/pods/web:80/proxy/cgi-bin/script", namespace.name);
     assert_eq!(relayed.proxy.over_socket("GET", &path, None).status, 401);
     assert_eq!(namespace.exec("web", "wc -l </tmp/calls"), "1");
+}
+
+#[test]
+fn a_read_that_is_always_cut_is_repeated_once_although_spares_keep_coming() {
+    let gateway = TcpListener::bind("127.0.0.1:0").unwrap();
+    let server = json!({"server": format!("http://{}", gateway.local_addr().unwrap())});
+    let (heard, requests) = mpsc::channel();
+    thread::spawn(move || {
+        for (mut connection, heard) in gateway.incoming().flatten().map(|it| (it, heard.clone())) {
+            thread::spawn(move || {
+                if connection.read(&mut [0; 4096]).is_ok_and(|count| count > 0) {
+                    _ = heard.send(());
+                    // Long enough for another spare to be ready.
+                    thread::sleep(Duration::from_millis(300));
+                }
+            });
+        }
+    });
+    let sidecar = Sidecar::start(&Kubeconfig::new().context("test", server, json!({})));
+    for most in [1, 2] {
+        assert!(sidecar.get("/v1/proxy/test/version").error(502).contains("broke before it answered"));
+        assert!((1..=most).contains(&requests.try_iter().count()));
+    }
 }

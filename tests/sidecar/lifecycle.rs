@@ -127,3 +127,12 @@ fn a_tunnel_that_outlasts_the_deadline_ends_as_broken() {
         assert!(sidecar.log().contains("reason=\"shutdown\""));
     }
 }
+
+#[test]
+fn an_empty_list_of_kubeconfigs_is_reported_once() {
+    let mut sidecar = Sidecar::builder().args(["--kubeconfig=:"]).spawn();
+    sidecar.wait_for("/healthz");
+    eventually("the first load", || sidecar.metric("kubeporter_reloads_total") > 0.0);
+    assert!(sidecar.cli(&["wait", "--timeout=300ms"]).fails().contains("no kubeconfig"));
+    assert_eq!(sidecar.metric("kubeporter_reloads_total"), 1.0);
+}

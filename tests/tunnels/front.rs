@@ -85,6 +85,19 @@ fn whatever_is_in_doubt_goes_to_the_next_kubectl_unchanged() {
         assert_handed_over(&sidecar, arguments, &sidecar.published());
     }
     assert_handed_over(&sidecar, "port-forward box :7", &other);
+
+    let kuberc = sidecar.path("home/.kube/kuberc");
+    std::fs::create_dir_all(kuberc.parent().unwrap()).unwrap();
+    std::fs::write(&kuberc, "defaults: [{command: port-forward, options: [{name: context, default: b}]}]")
+        .unwrap();
+    assert_handed_over(&sidecar, "port-forward box :7", &sidecar.published());
+    std::fs::remove_file(kuberc).unwrap();
+
+    let (cluster, plugin) = (Cluster::main(), Plugin::certificates(&Cluster::main(), 600));
+    let with_plugin = Kubeconfig::new().context("test", cluster.entry(), plugin.user());
+    let with_plugin = Sidecar::builder().kubeconfig(&with_plugin).plugin(&plugin).start();
+    assert_handed_over(&with_plugin, "port-forward box :7", &with_plugin.source());
+
     assert_mentions(&kubectl(&sidecar, "", "get pods").fails(), &["real kubectl"]);
     sidecar.kill();
     assert_handed_over(&sidecar, "port-forward box :7", &sidecar.published());

@@ -151,3 +151,16 @@ fn a_pod_recreated_under_its_name_is_reached_with_no_error_and_no_byte_twice() {
         assert!(sidecar.pid() == sidecars[0].pid() || sidecar.metric(HITS) > hits, "no old link was tried");
     }
 }
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_headless_services_ports_are_not_mapped() {
+    let namespace = Cluster::main().namespace();
+    let (mut pod, mut headless) = (box_pod("a"), service("a"));
+    pod["metadata"]["labels"] = json!({"app": "a"});
+    headless["spec"]["clusterIP"] = "None".into();
+    namespace.apply(&pod);
+    namespace.apply(&headless);
+    let sidecar = Sidecar::start(&namespace.kubeconfig());
+    assert_eq!(sidecar.get("/v1/target?target=svc/front&port=by-number").ok()["port"], 1000);
+}
