@@ -28,6 +28,7 @@ test: install-tools
 
 lint: install-tools
 	cargo fmt --check
+	rustfmt --check --edition 2024 tests/fuzz/targets/*.rs
 	shellcheck -x $(SHELL_SCRIPTS)
 	ruff format --check
 	ruff check
