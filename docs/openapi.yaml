@@ -261,6 +261,6 @@ components:
       required: [reason, clean, message]
       properties:
         reason:
-          enum: [caller-closed, pod-closed, refused, pod-gone, pod-reset, cut-short, link-lost, caller-lost, shutdown]
+          enum: [caller-closed, unanswered, pod-closed, refused, pod-gone, pod-reset, cut-short, link-lost, caller-lost, shutdown]
         clean: {type: boolean, description: False if bytes may be missing.}
         message: {type: string}

@@ -223,7 +223,7 @@ pub struct End {
 impl End {
     /// An end for `reason`.
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        let clean = matches!(reason, Reason::CallerClosed | Reason::PodClosed);
+        let clean = matches!(reason, Reason::CallerClosed | Reason::Unanswered | Reason::PodClosed);
         Self { reason, clean, message: message.into() }
     }
 }
@@ -234,6 +234,8 @@ impl End {
 pub enum Reason {
     /// The caller closed first.
     CallerClosed,
+    /// The caller finished sending and listened on, and the pod took it all but never replied.
+    Unanswered,
     /// The program in the pod closed first.
     PodClosed,
     /// Nothing listens on the port.
@@ -257,6 +259,7 @@ impl Reason {
     pub fn name(self) -> &'static str {
         match self {
             Self::CallerClosed => "caller-closed",
+            Self::Unanswered => "unanswered",
             Self::PodClosed => "pod-closed",
             Self::Refused => "refused",
             Self::PodGone => "pod-gone",

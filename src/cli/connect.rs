@@ -19,9 +19,9 @@ use rustix::{
 };
 
 use self::pump::{Stop, pump, write_all};
-use super::{Outcome, Scope, ssh};
+use super::{Outcome, Scope, output, ssh};
 use crate::{
-    api::{self, UPGRADE_BYTES},
+    api::{self, Reason, UPGRADE_BYTES},
     client::{Client, Upgraded},
     volume::Volume,
 };
@@ -56,7 +56,12 @@ impl Connect {
         }
         let tunnel = client.get_json::<api::Tunnel>(&format!("/v1/tunnels/{id}"), &()).await;
         match tunnel.map_err(|error| format!("the tunnel broke: {error}"))? {
-            api::Tunnel { end: Some(end), .. } if end.clean => Ok(ExitCode::SUCCESS),
+            api::Tunnel { end: Some(end), .. } if end.clean => {
+                if end.reason == Reason::Unanswered {
+                    output::remark(&end.message);
+                }
+                Ok(ExitCode::SUCCESS)
+            }
             api::Tunnel { end, context, namespace, pod, .. } => {
                 let why = end.map_or("the sidecar dropped it".into(), |end| {
                     format!("{} ({})", end.message, end.reason.name())

@@ -46,6 +46,10 @@ pub fn complain(error: &dyn Display) {
     _ = writeln!(io::stderr(), "error: {error}");
 }
 
+pub fn remark(message: &str) {
+    _ = writeln!(io::stderr(), "note: {message}");
+}
+
 /// Aligned columns under `header`. An empty cell shows as a dash.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let cell = |text: String| if text.is_empty() { "-".into() } else { one_line(&text) };

@@ -101,7 +101,7 @@ struct TunnelFlags {
     /// How long a link may be silent after a ping or an open
     #[arg(long, env = "KUBEPORTER_PING_TIMEOUT", value_name = "DURATION", default_value = "10s", value_parser = positive)]
     ping_timeout: Duration,
-    /// How long the pod must be silent before a caller's half-close is passed on
+    /// How long the pod must be silent before a caller's half-close is passed on; six times this if it has yet to reply
     #[arg(long, env = "KUBEPORTER_HALF_CLOSE_WAIT", value_name = "DURATION", default_value = "5s", value_parser = duration)]
     half_close_wait: Duration,
 }

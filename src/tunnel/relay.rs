@@ -27,6 +27,9 @@ const BULK: usize = 4 << 20;
 const BULK_READ: usize = 8 << 10;
 /// The runtime cuts a connection one second after its first side ends.
 const CUT_OFF: Duration = Duration::from_millis(950);
+/// After a half-close, a reply gets this many times longer to start than to pause. Ending too soon loses it,
+/// and ending late only delays a pod that waits for the end of its input.
+const PATIENCE_FOR_REPLY: u32 = 6;
 
 pub struct Outcome {
     pub end: End,
@@ -244,7 +247,11 @@ impl<'a> Relay<'a> {
     fn fin_deadline(&self, streams: &Streams) -> Option<Instant> {
         self.half_closed
             .filter(|_| streams.finished.is_none() && !self.upload_queued)
-            .map(|since| since + self.settings.half_close_wait)
+            .map(|since| since + self.half_close_wait(streams))
+    }
+
+    fn half_close_wait(&self, streams: &Streams) -> Duration {
+        self.settings.half_close_wait * if streams.is_answered() { 1 } else { PATIENCE_FOR_REPLY }
     }
 
     /// The runtime owes us its reply, or the end of the second stream.
@@ -300,6 +307,14 @@ impl<'a> Relay<'a> {
                  raise --half-close-wait",
                 )
             }
+            Some(_) if !streams.is_answered() => End::new(
+                Reason::Unanswered,
+                format!(
+                    "the pod sent nothing for {:?} after the end of the caller's input; \
+                     if a reply was due, keep the input open until it has come",
+                    self.half_close_wait(streams)
+                ),
+            ),
             Some(_) => End::new(Reason::CallerClosed, "the caller finished sending, and the pod fell silent"),
             None if still_sending || self.upload_queued => {
                 cut_short("the pod closed the connection while the caller was still sending")

@@ -113,10 +113,15 @@ impl Streams {
         self.frames_sent = self.frames_sent.saturating_add(1);
     }
 
+    /// Whether the pod has sent anything since we last did.
+    pub fn is_answered(&self) -> bool {
+        self.downloaded > self.uploaded
+    }
+
     /// After the last upload: sends pings whose answers prove that all of it was taken, and has not wedged
     /// the link. Returns whether it had to. One frame that the pod has answered needs no proof.
     pub fn probe_upload(&mut self, link: &mut Link) -> bool {
-        let needed = !self.probed && self.frames_sent > u32::from(self.downloaded > self.uploaded);
+        let needed = !self.probed && self.frames_sent > u32::from(self.is_answered());
         if needed {
             self.probed = true;
             link.probe();
@@ -188,78 +193,4 @@ impl Streams {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    const ERROR: u32 = 5;
-    const DATA: u32 = 7;
-    const REFUSED: &str =
-        "error forwarding port 81 to pod 1f, uid : dial tcp4 127.0.0.1:81: connect: connection refused";
-
-    fn data(stream: u32, text: &'static str) -> Frame {
-        Frame::Data { stream, payload: text.into(), fin: false }
-    }
-
-    fn fin(stream: u32) -> Frame {
-        Frame::Data { stream, payload: Bytes::new(), fin: true }
-    }
-
-    fn reset(stream: u32) -> Frame {
-        Frame::Reset { stream }
-    }
-
-    /// The reason, having checked that no frame before the last looked like the end.
-    fn reason(frames: &[Frame]) -> Option<Reason> {
-        let mut streams = Streams::new(Pair { error: ERROR, data: DATA }, 81);
-        for frame in frames {
-            assert!(!streams.have_ended());
-            streams.receive(frame.clone());
-        }
-        assert!(streams.have_ended());
-        streams.failure().map(|end| end.reason)
-    }
-
-    #[test]
-    fn containerd_1_7_closes_the_data_before_it_reports() {
-        assert_eq!(reason(&[data(DATA, "hi"), fin(DATA), fin(ERROR)]), None);
-        assert_eq!(reason(&[fin(DATA), data(ERROR, REFUSED), fin(ERROR)]), Some(Reason::Refused));
-        let gone = data(ERROR, "failed to find sandbox \"1f\" in store: not found");
-        assert_eq!(reason(&[gone, fin(ERROR), fin(DATA)]), Some(Reason::PodGone));
-    }
-
-    #[test]
-    fn containerd_2_1_resets_after_it_reports() {
-        assert_eq!(reason(&[fin(DATA), data(ERROR, REFUSED), reset(ERROR)]), Some(Reason::Refused));
-        let closed = data(ERROR, "network namespace for sandbox \"1f\" is closed");
-        assert_eq!(reason(&[closed, reset(DATA), reset(ERROR)]), Some(Reason::PodGone));
-        let broken = data(ERROR, "writeto tcp4: read: connection reset by peer");
-        assert_eq!(reason(&[fin(DATA), broken, reset(ERROR)]), Some(Reason::PodReset));
-    }
-
-    #[test]
-    fn cri_o_has_its_own_words() {
-        let refused =
-            data(ERROR, "port forward into network namespace \"/x\": failed to connect: connection refused");
-        assert_eq!(reason(&[fin(DATA), refused, reset(ERROR)]), Some(Reason::Refused));
-        for gone in [
-            "PodSandbox with ID starting with 1f not found",
-            "could not find sandbox 1f",
-            "sandbox 1f is not running",
-        ] {
-            assert_eq!(reason(&[data(ERROR, gone), fin(ERROR), fin(DATA)]), Some(Reason::PodGone));
-        }
-    }
-
-    #[test]
-    fn a_reset_with_no_text_is_no_clean_end() {
-        assert_eq!(reason(&[reset(DATA), fin(ERROR)]), Some(Reason::PodReset));
-        assert_eq!(reason(&[fin(DATA), reset(ERROR)]), Some(Reason::PodReset));
-    }
-
-    #[test]
-    fn frames_of_an_earlier_tunnel_reach_nobody() {
-        let mut streams = Streams::new(Pair { error: ERROR, data: DATA }, 81);
-        assert_eq!(streams.receive(data(3, "late")), None);
-        assert_eq!(reason(&[data(1, REFUSED), reset(3), reset(1), fin(DATA), fin(ERROR)]), None);
-    }
-}
+mod tests;

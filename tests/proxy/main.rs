@@ -8,6 +8,7 @@ mod support;
 mod access;
 mod fixture;
 mod kubectl;
+mod limits;
 mod python;
 mod resending;
 mod shutdown;

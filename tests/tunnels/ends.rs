@@ -106,10 +106,23 @@ fn a_reply_that_starts_three_seconds_after_a_half_close_is_whole() {
 
 #[test]
 #[ignore = "needs the test cluster"]
+fn a_reply_may_take_longer_to_start_than_to_pause() {
+    let namespace = pod_serving(&[(1000, "sleep 10; echo slow; sleep 15; echo unheard")]);
+    let sidecar = Sidecar::start(&namespace.kubeconfig());
+    let asked = sidecar.cli(&["connect", "a", "1000"]).run_with("request");
+    assert_eq!((asked.ok(), asked.stderr), ("slow".into(), String::new()));
+    assert_eq!(records(&sidecar)[0]["end"]["reason"], "caller-closed");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
 fn a_half_close_ends_a_silent_tunnel_cleanly_and_a_cut_reply_does_not() {
     let namespace = pod_serving(&[(1000, "while echo more; do sleep 0.3; done")]);
     let sidecar = start(&namespace.kubeconfig(), &["--half-close-wait=0s"]);
-    sidecar.cli(&["connect", "a", "discard"]).run_with(vec![1; MIB]).ok();
+    let upload = sidecar.cli(&["connect", "a", "discard"]).run_with(vec![1; MIB]);
+    upload.ok();
+    assert_mentions(&upload.stderr, &["the pod sent nothing", "keep the input open"]);
+    assert_eq!(records(&sidecar)[0]["end"]["reason"], "unanswered");
     let mut talker = sidecar.cli(&["connect", "a", "1000"]).start();
     assert_eq!(talker.line(), "more");
     talker.send("bye");
