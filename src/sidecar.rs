@@ -71,6 +71,8 @@ pub struct Sidecar {
 impl Sidecar {
     /// Serves until SIGTERM or SIGINT, then drains. A second signal cuts the drain short.
     pub async fn run(mut self) -> io::Result<()> {
+        #[cfg(target_env = "gnu")]
+        memory::manage();
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let mut stop = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
@@ -111,8 +113,6 @@ impl Sidecar {
         tokio::spawn(server::serve_socket(api.clone(), socket, most_connections));
         tracing::info!(version = env!("CARGO_PKG_VERSION"), socket = ?volume.socket(), "listening");
         reload::start(self.loader, api.clone(), volume.clone(), proxy)?;
-        #[cfg(target_env = "gnu")]
-        tokio::spawn(memory::keep_trimmed());
 
         stop().await;
         tracing::info!("draining");

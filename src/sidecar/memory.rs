@@ -1,16 +1,25 @@
-//! glibc keeps freed memory unless asked, so one burst of tunnels would raise the sidecar's size for good.
+//! When glibc gives freed memory back. By itself it does so between any two frames of a transfer, which costs
+//! page faults, and never after a burst of tunnels, which would raise the sidecar's size for good.
 
-use std::time::Duration;
+use std::{ffi::c_int, time::Duration};
 
-#[allow(unsafe_code, reason = "no library wraps this call; it takes no pointer and has no precondition")]
+const M_TRIM_THRESHOLD: c_int = -1;
+const M_MMAP_THRESHOLD: c_int = -3;
+
+#[allow(unsafe_code, reason = "no library wraps these calls; they take no pointer")]
 unsafe extern "C" {
-    safe fn malloc_trim(keep: usize) -> std::ffi::c_int;
+    safe fn mallopt(parameter: c_int, value: c_int) -> c_int;
+    safe fn malloc_trim(keep: usize) -> c_int;
 }
 
-/// Gives free pages back to the system, for ever. It costs microseconds when there are none.
-pub async fn keep_trimmed() {
-    loop {
-        tokio::time::sleep(Duration::from_secs(5)).await;
-        malloc_trim(0);
-    }
+/// Keeps a transfer's buffers on the heap, and gives free pages back on a timer. Call it before threads start.
+pub fn manage() {
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
+    mallopt(M_TRIM_THRESHOLD, 2 << 20);
+    tokio::spawn(async {
+        loop {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            malloc_trim(0);
+        }
+    });
 }

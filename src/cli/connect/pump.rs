@@ -6,11 +6,12 @@ use rustix::{
     buffer::spare_capacity,
     event::{PollFd, PollFlags, poll},
     io::{Errno, retry_on_intr},
+    net::sockopt::set_socket_send_buffer_size,
     pipe::{SpliceFlags, fcntl_getpipe_size, fcntl_setpipe_size, splice},
 };
 
 const CHUNK: usize = 1 << 20;
-/// A user's pipes share a quota, so only those that have carried this much are enlarged.
+/// A user's pipes share a quota, so buffers are enlarged only once they have carried this much.
 const BUSY: usize = 4 << 20;
 
 pub enum Stop {
@@ -39,6 +40,8 @@ pub fn pump(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> Stop {
                 Ok(count) => {
                     if moved < BUSY && moved + count >= BUSY {
                         _ = fcntl_setpipe_size(fd, CHUNK);
+                        // The kernel doubles it.
+                        _ = set_socket_send_buffer_size(to, CHUNK / 2);
                     }
                     moved = moved.saturating_add(count);
                 }
