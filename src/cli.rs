@@ -9,6 +9,7 @@ pub mod port_forward;
 mod serve;
 mod ssh;
 mod status;
+mod variables;
 
 use std::{
     env,
@@ -18,7 +19,7 @@ use std::{
     time::Duration,
 };
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::output::Format;
 use crate::{api::TunnelQuery, client::Client, text::duration, volume::Volume};
@@ -29,8 +30,9 @@ type Outcome = Result<ExitCode, Box<dyn std::error::Error + Send + Sync>>;
 #[derive(Parser)]
 #[command(name = "kubeporter", version)]
 struct Cli {
-    /// The shared volume [default: /run/kubeporter in a pod, else a private directory of yours]
-    #[arg(long, global = true, env = "KUBEPORTER_DIR")]
+    /// The shared volume [default: its own for the copy in DIR/bin, else $KUBEPORTER_DIR, else /run/kubeporter
+    /// in a pod, else a private directory of yours]
+    #[arg(long, global = true)]
     dir: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,
@@ -92,7 +94,8 @@ pub fn main() -> ExitCode {
     let outcome = if called_as_kubectl {
         block_on(front::run(&arguments))
     } else {
-        block_on(run(Cli::parse_from(arguments)))
+        let matches = variables::tidied(Cli::command()).get_matches_from(arguments);
+        block_on(run(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())))
     };
     outcome.unwrap_or_else(|error| {
         output::complain(&error);
@@ -111,6 +114,9 @@ fn block_on(work: impl Future<Output = Outcome>) -> Outcome {
 
 async fn run(Cli { dir, command }: Cli) -> Outcome {
     let volume = Volume::locate(dir)?;
+    if matches!(command, Command::Serve(_) | Command::Check(_)) {
+        variables::refuse_empty_restrictions()?;
+    }
     match command {
         Command::Serve(serve) => Box::pin(serve.run(volume)).await,
         Command::Token(token) => token.run(&volume).await,

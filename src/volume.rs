@@ -24,15 +24,25 @@ pub fn in_pod() -> bool {
 }
 
 impl Volume {
-    /// The directory given, else the one that this binary was published in, else the default.
+    /// The directory given, else the one that this binary was published in, else `$KUBEPORTER_DIR`, else the default.
+    ///
+    /// The published kubeconfigs and the ssh block name only that binary, and a variable left in the caller's
+    /// environment must not send them to another sidecar's identities.
     pub fn locate(given: Option<PathBuf>) -> io::Result<Self> {
-        let chosen = given.or_else(published_in).or_else(|| in_pod().then(|| "/run/kubeporter".into()));
+        let chosen = (given.or_else(published_in).or_else(|| path_in("KUBEPORTER_DIR")))
+            .or_else(|| in_pod().then(|| "/run/kubeporter".into()));
         let must_be_private = chosen.is_none();
-        let dir = chosen.unwrap_or_else(|| match env::var_os("XDG_RUNTIME_DIR") {
-            Some(runtime) if !runtime.is_empty() => Path::new(&runtime).join("kubeporter"),
-            _ => env::temp_dir().join(format!("kubeporter-{}", geteuid().as_raw())),
+        let dir = chosen.unwrap_or_else(|| match path_in("XDG_RUNTIME_DIR") {
+            Some(runtime) => runtime.join("kubeporter"),
+            None => env::temp_dir().join(format!("kubeporter-{}", geteuid().as_raw())),
         });
         let volume = Self { dir: std::path::absolute(dir)?, must_be_private };
+        if volume.dir.as_os_str().len() > LONGEST_DIR {
+            return Err(io::Error::other(format!(
+                "{:?} is too long to hold a unix socket; choose a --dir of at most {LONGEST_DIR} bytes",
+                volume.dir
+            )));
+        }
         volume.check_owner()?;
         Ok(volume)
     }
@@ -100,6 +110,12 @@ impl Volume {
 }
 
 const LOCK: &str = ".kubeporter.lock";
+/// A socket's path has at most 107 bytes, and ours is first bound under a draft's name.
+const LONGEST_DIR: usize = 107 - "/.api.sock~".len();
+
+fn path_in(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable).filter(|path| !path.is_empty()).map(Into::into)
+}
 
 fn published_in() -> Option<PathBuf> {
     let binary = env::current_exe().ok()?;

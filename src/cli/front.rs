@@ -41,14 +41,17 @@ pub fn parse(arguments: &[OsString]) -> Option<PortForward> {
     if arguments[verb] != "port-forward" || arguments[..verb].iter().any(|word| word == "--" || word == "-") {
         return None;
     }
+    // As `-n=$UNSET` expands. To kubectl that is the namespace "=", and not the default one.
+    if arguments.iter().any(|word| word == "-n=") {
+        return None;
+    }
     Kubectl::try_parse_from(arguments[..verb].iter().chain(&arguments[verb + 1..])).ok().map(|it| it.forward)
 }
 
 pub(super) async fn run(arguments: &[OsString]) -> Outcome {
     if let Some(mut forward) = parse(arguments)
         && !kuberc_applies()
-        && let Ok(volume) =
-            Volume::locate(env::var_os("KUBEPORTER_DIR").filter(|dir| !dir.is_empty()).map(Into::into))
+        && let Ok(volume) = Volume::locate(None)
         && is_served(&mut forward, &volume).await
     {
         return forward.forward(&volume).await;
@@ -162,6 +165,7 @@ mod tests {
             "--insecure-skip-tls-verify x port-forward p 22",
             "port-forward --help",
             "port-forward p",
+            "-n= port-forward p 22",
             "port-forward rollout/r 22",
             "--context",
         ] {

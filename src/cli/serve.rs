@@ -12,7 +12,7 @@ use crate::{
     plugin::{Catalog, CatalogError, Runner},
     publish::TokenFile,
     sidecar::{self, Forward, Listeners, Sidecar},
-    text::duration,
+    text::{duration, is_dns_label},
     tunnel::{self, PortRange},
     volume::{Volume, in_pod},
 };
@@ -81,7 +81,7 @@ impl KubeconfigFlags {
 #[command(next_help_heading = "Tunnels")]
 struct TunnelFlags {
     /// Open tunnels only in these namespaces
-    #[arg(long, env = "KUBEPORTER_ALLOW_NAMESPACE", value_name = "NAMESPACE", value_delimiter = ',')]
+    #[arg(long, env = "KUBEPORTER_ALLOW_NAMESPACE", value_name = "NAMESPACE", value_delimiter = ',', value_parser = namespace)]
     allow_namespace: Vec<String>,
     /// Open tunnels only to these ports of a pod
     #[arg(long, env = "KUBEPORTER_ALLOW_PORT", value_name = "PORT[-PORT]", value_delimiter = ',')]
@@ -138,7 +138,7 @@ pub struct Serve {
     #[arg(long, env = "KUBEPORTER_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text)]
     log_format: LogFormat,
     /// error, warn, info or debug
-    #[arg(long, env = "KUBEPORTER_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    #[arg(long, env = "KUBEPORTER_LOG_LEVEL", value_name = "LEVEL", default_value = "info", value_parser = level)]
     log_level: LevelFilter,
     #[command(flatten)]
     kubeconfig: KubeconfigFlags,
@@ -205,6 +205,18 @@ impl Serve {
 
 fn positive(text: &str) -> Result<Duration, String> {
     Some(duration(text)?).filter(|parsed| !parsed.is_zero()).ok_or("it must be more than zero".into())
+}
+
+fn namespace(text: &str) -> Result<String, &'static str> {
+    let name = text.trim();
+    is_dns_label(name)
+        .then(|| name.into())
+        .ok_or("it is not a namespace's name; separate several with commas")
+}
+
+/// The library would take an empty level for `error`.
+fn level(text: &str) -> Result<LevelFilter, &'static str> {
+    text.parse().ok().filter(|_| !text.is_empty()).ok_or("write error, warn, info or debug")
 }
 
 fn mode(text: &str) -> Result<u32, &'static str> {

@@ -31,7 +31,7 @@ impl FromStr for PortRange {
 
 impl Policy {
     pub(super) fn check_namespace(&self, namespace: &str) -> Result<(), Error> {
-        if self.namespaces.is_empty() || self.namespaces.iter().any(|allowed| allowed.trim() == namespace) {
+        if self.namespaces.is_empty() || self.namespaces.iter().any(|allowed| allowed == namespace) {
             return Ok(());
         }
         Err(Error::NotAllowed(format!(

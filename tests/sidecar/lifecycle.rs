@@ -1,11 +1,13 @@
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
 
 use rustix::process::Signal;
+use serde_json::json;
 
 use crate::offline;
-use crate::support::{Cluster, Run, Sidecar, clean_command, eventually, kubeporter, port};
+use crate::support::{Cluster, Kubeconfig, Run, Sidecar, clean_command, eventually, kubeporter, port};
 
 #[test]
 fn a_stale_socket_is_replaced_and_a_second_sidecar_is_refused() {
@@ -25,6 +27,35 @@ fn the_published_binary_finds_its_directory_with_no_flag_and_no_environment() {
     let sidecar = Sidecar::start(&offline());
     let mut copy = clean_command(sidecar.dir().join("bin/kubeporter"));
     assert_eq!(copy.env_clear().arg("token").ok().trim(), "plain");
+}
+
+#[test]
+fn no_variable_sends_the_published_binary_to_another_sidecar() {
+    let server = json!({"server": "https://127.0.0.1:1"});
+    let stronger = Sidecar::start(&Kubeconfig::new().context("test", server, json!({"token": "stronger"})));
+    let sidecar = Sidecar::start(&offline());
+    let token = |variable: &Path, flags: &[&str]| {
+        let mut copy = clean_command(sidecar.dir().join("bin/kubeporter"));
+        copy.env("KUBEPORTER_DIR", variable).arg("token").args(flags).ok()
+    };
+    assert_eq!([token(&stronger.dir(), &[]), token(Path::new(""), &[])], ["plain", "plain"]);
+    assert_eq!(token(&sidecar.dir(), &["--dir", stronger.dir().to_str().unwrap()]), "stronger");
+}
+
+#[test]
+fn the_longest_directory_works_and_a_longer_one_is_explained() {
+    let builder = Sidecar::builder().kubeconfig(&offline());
+    let command = |verb, length: usize| {
+        let (mut command, base) = (clean_command(kubeporter()), builder.path("d"));
+        command.args([verb, "--dir", &format!("{:x<length$}", base.to_str().unwrap())]);
+        command.env("KUBECONFIG", builder.path("config/kubeconfig"));
+        command
+    };
+    let _serving = command("serve", 96).start();
+    command("wait", 96).ok();
+    for verb in ["serve", "token"] {
+        assert!(command(verb, 97).fails().contains("a --dir of at most 96 bytes"));
+    }
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod observing;
 mod openapi;
 #[path = "../support/mod.rs"]
 mod support;
+mod variables;
 
 use serde_json::json;
 use support::Kubeconfig;
