@@ -21,8 +21,8 @@ use rustix::{
 use self::pump::{Stop, pump, write_all};
 use super::{Outcome, Scope, output, ssh};
 use crate::{
-    api::{self, Reason, UPGRADE_BYTES},
-    client::{Client, Upgraded},
+    api::{self, End, Reason, UPGRADE_BYTES},
+    client::{self, Client, Upgraded},
     volume::Volume,
 };
 
@@ -51,30 +51,50 @@ impl Connect {
         }
         let Upgraded { id, stream, early } = client.tunnel(&query, UPGRADE_BYTES).await?;
         let stream = stream.into_std()?;
-        if let Some(code) = relay(&stream, &early)? {
-            return Ok(code);
+        let relayed = relay(&stream, &early)?;
+        if relayed == Relayed::Part {
+            return Ok(BROKEN_PIPE.into());
         }
-        let tunnel = client.get_json::<api::Tunnel>(&format!("/v1/tunnels/{id}"), &()).await;
-        match tunnel.map_err(|error| format!("the tunnel broke: {error}"))? {
-            api::Tunnel { end: Some(end), .. } if end.clean => {
-                if end.reason == Reason::Unanswered {
-                    output::remark(&end.message);
-                }
-                Ok(ExitCode::SUCCESS)
+        let ended = await_end(&client, &id).await.map_err(|error| format!("the tunnel broke: {error}"));
+        let (api::Tunnel { context, namespace, pod, .. }, End { reason, clean, message }) = ended?;
+        match reason {
+            Reason::CallerLost if relayed == Relayed::AllInput => return Ok(BROKEN_PIPE.into()),
+            Reason::Unanswered => output::remark(&message),
+            _ if clean => {}
+            _ => {
+                let why = format!("{message} ({})", reason.name());
+                return Err(
+                    format!("context {context:?}: the tunnel to {namespace}/{pod} broke: {why}").into()
+                );
             }
-            api::Tunnel { end, context, namespace, pod, .. } => {
-                let why = end.map_or("the sidecar dropped it".into(), |end| {
-                    format!("{} ({})", end.message, end.reason.name())
-                });
-                Err(format!("context {context:?}: the tunnel to {namespace}/{pod} broke: {why}").into())
-            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// If we closed first, the sidecar has yet to learn whether the pod took our last bytes.
+async fn await_end(client: &Client, id: &str) -> Result<(api::Tunnel, End), client::Error> {
+    loop {
+        let mut tunnel: api::Tunnel = client.get_json(&format!("/v1/tunnels/{id}"), &()).await?;
+        match tunnel.end.take() {
+            Some(end) => return Ok((tunnel, end)),
+            None => tokio::time::sleep(Duration::from_millis(10)).await,
         }
     }
 }
 
-/// Blocking threads, because stdin and stdout may be files or terminals. Returns `None` once the sidecar
-/// has ended the tunnel, or an exit code if our own reader has gone.
-fn relay(tunnel: &UnixStream, early: &[u8]) -> io::Result<Option<ExitCode>> {
+#[derive(PartialEq)]
+enum Relayed {
+    /// Everything up to the tunnel's end.
+    All,
+    /// Our reader went away, and the sidecar has all of our input.
+    AllInput,
+    /// Our reader went away with bytes still to carry.
+    Part,
+}
+
+/// Blocking threads, because stdin and stdout may be files or terminals.
+fn relay(tunnel: &UnixStream, early: &[u8]) -> io::Result<Relayed> {
     let (upload, (report, uploaded)) = (tunnel.try_clone()?, mpsc::channel());
     thread::spawn(move || {
         let (result, how) = match pump(stdin(), upload.as_fd()) {
@@ -88,16 +108,18 @@ fn relay(tunnel: &UnixStream, early: &[u8]) -> io::Result<Option<ExitCode>> {
     });
 
     match write_all(stdout(), early).map_or_else(Stop::Write, |()| pump(tunnel.as_fd(), stdout())) {
-        Stop::Write(Errno::PIPE) => Ok(Some(BROKEN_PIPE.into())),
+        Stop::Write(Errno::PIPE) => Ok(Relayed::Part),
         Stop::Write(error) => Err(io::Error::other(format!("cannot write to stdout: {error}"))),
         // ssh closes both ends as it exits; what it wrote last must still go out.
-        Stop::Unwanted => Ok(Some(match uploaded.recv_timeout(Duration::from_secs(1)) {
-            Ok(Ok(())) => ExitCode::SUCCESS,
-            _ => BROKEN_PIPE.into(),
-        })),
+        Stop::Unwanted => {
+            let sent = matches!(uploaded.recv_timeout(Duration::from_secs(1)), Ok(Ok(())));
+            _ = tunnel.shutdown(Shutdown::Both);
+            let unread = matches!(rustix::io::read(tunnel, &mut [0]), Ok(1));
+            Ok(if sent && !unread { Relayed::AllInput } else { Relayed::Part })
+        }
         Stop::End | Stop::Read(_) => match uploaded.try_recv() {
             Ok(Err(error)) => Err(io::Error::other(format!("cannot read stdin: {error}"))),
-            _ => Ok(None),
+            _ => Ok(Relayed::All),
         },
     }
 }

@@ -1,6 +1,7 @@
 //! A broken tunnel never looks clean, and a clean one never looks broken.
 
 use std::io::{ErrorKind, Read, Write};
+use std::process::Stdio;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -83,6 +84,25 @@ fn a_message_to_a_refused_port_is_not_clean_because_its_sender_left_first() {
     relay.delay(std::time::Duration::from_millis(400));
     let id = id(&Tunnel::open(&sidecar.socket(), "target=box&port=81", b"message").unwrap().unwrap());
     assert_eq!(reason(&sidecar, &id), "refused");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn connect_reports_how_its_input_fared_even_if_its_reader_has_gone() {
+    let sidecar = sidecar(&[]);
+    let unread = |port| {
+        let (reader, writer) = std::io::pipe().unwrap();
+        let mut connect = sidecar.cli(&["connect", "box", port]);
+        let mut connect =
+            connect.stdin(Stdio::piped()).stdout(writer).stderr(Stdio::piped()).spawn().unwrap();
+        drop(reader);
+        connect.stdin.take().unwrap().write_all(b"message").unwrap();
+        let output = connect.wait_with_output().unwrap();
+        (output.status.code().unwrap(), String::from_utf8(output.stderr).unwrap())
+    };
+    let (code, complaint) = unread("81");
+    assert!(code == 1 && complaint.contains("(refused)"), "{code}: {complaint}");
+    assert_eq!(unread("discard"), (0, String::new()));
 }
 
 #[test]
