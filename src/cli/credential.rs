@@ -5,7 +5,10 @@ use std::{env, time::Duration};
 use clap::Args;
 use serde_json::Value;
 
-use super::{Outcome, output::print};
+use super::{
+    Outcome,
+    output::{print, remark},
+};
 use crate::{
     api::{self, CredentialQuery},
     client::Client,
@@ -15,6 +18,8 @@ use crate::{
 
 /// Longer than the kubelet's first few restart back-offs. After one failed call, the Python client never asks again.
 const RESTART_TIME: Duration = Duration::from_secs(120);
+/// After this, a kubectl that waits for us in silence looks hung.
+const NOTICEABLE: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct Token {
@@ -55,6 +60,13 @@ impl Credential {
             Some(text) => serde_json::from_str(&text).map_err(|_| "KUBERNETES_EXEC_INFO is not JSON")?,
             None => Value::Null,
         };
+        if self.impersonation_seal.is_some() && !is_like_client_go(&request) {
+            return Err(
+                "this user impersonates, which this client may ignore, as Python's does, and so act as the \
+                        stronger identity; use kubeconfig-proxy"
+                    .into(),
+            );
+        }
         let extension =
             |field: &str| self.user.as_ref().and(request["spec"]["cluster"]["config"][field].as_str());
         let [cluster, server_seal] = ["cluster", "seal"].map(|field| extension(field).map(Into::into));
@@ -69,6 +81,15 @@ impl Credential {
         };
         let patience =
             self.wait.unwrap_or(if volume.lock().exists() { RESTART_TIME } else { Duration::ZERO });
+        tokio::spawn(async move {
+            tokio::time::sleep(NOTICEABLE).await;
+            remark("waiting for the kubeporter sidecar, or for its plugin");
+        });
         print(Client::new(volume, patience).get("/v1/credential", &query).await?)
     }
+}
+
+/// client-go sends the exec protocol's `Cluster`. Python sends the kubeconfig's own entry, and others none.
+fn is_like_client_go(request: &Value) -> bool {
+    request["spec"]["cluster"].as_object().is_some_and(|cluster| !cluster.contains_key("extensions"))
 }

@@ -202,6 +202,23 @@ fn the_python_client_works_when_the_plugin_states_gos_zero_time() {
 
 #[test]
 #[ignore = "needs the test cluster"]
+fn the_python_client_never_acts_as_the_user_behind_an_impersonation() {
+    let cluster = Cluster::main();
+    let mut user = cluster.token_user();
+    user["as"] = "viewer".into();
+    let config = Kubeconfig::new().context("test", cluster.entry(), user);
+    let sidecar = Sidecar::builder().kubeconfig(&config).args(["--proxy-port=0"]).start();
+    let whoami = |file| python().args(["-c", PYTHON_WHOAMI]).arg(file).arg("test").run();
+
+    assert_eq!(whoami(sidecar.source()).ok(), "token-admin", "it ignores `as`");
+    assert!(whoami(sidecar.published()).fails().contains("use kubeconfig-proxy"));
+    assert_eq!(whoami(sidecar.dir().join("kubeconfig-proxy")).ok(), "viewer");
+    let by_go = cluster.kubectl_with(&sidecar.published()).args(["auth", "whoami", "-o=json"]).json();
+    assert_eq!(by_go["status"]["userInfo"]["username"], "viewer");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
 fn an_earlier_copy_gets_no_credential_for_another_cluster_or_without_its_impersonation() {
     let (cluster, other) = (Cluster::main(), Cluster::old());
     let config = |entry: Value, user: Value| Kubeconfig::new().context("c", entry, user);
