@@ -179,12 +179,17 @@ impl Loader {
             })
             .collect();
 
-        let mut contexts = BTreeMap::new();
+        let (mut contexts, namesakes) =
+            (BTreeMap::new(), user::namesakes(&merged.users, &self.policy.catalog));
         for (name, merge::Entry { file, value: context }) in &merged.contexts {
             let user = context.user.clone().unwrap_or_default();
             let access = match servers.get(&context.cluster) {
                 None => Err(undefined("cluster", &context.cluster, file)),
                 Some(Err(cause)) => Err(cause.clone()),
+                Some(Ok(_)) if namesakes.contains(&user) => Err(format!(
+                    "user {user:?}: another user's exec command has the same file name in another directory, and \
+                     the name alone selects the plugin; give both the same path, or rename one and allow each"
+                )),
                 Some(Ok(server)) => self.access(merged, server, &user, file),
             };
             let (cluster, namespace) = (context.cluster.clone(), context.namespace.clone());

@@ -16,6 +16,7 @@ mod reply;
 mod runner;
 mod stanza;
 mod vet;
+mod withhold;
 
 pub use catalog::{Catalog, CatalogError, Listing};
 pub use invocation::Invocation;

@@ -1,7 +1,7 @@
 //! A `user` entry: how to prove who we are, and who to act as.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     hash::{Hash, Hasher},
     os::unix::fs::MetadataExt,
     path::Path,
@@ -18,7 +18,7 @@ use super::{
     legacy,
     merge::Entry,
 };
-use crate::plugin::{Invocation, Stanza};
+use crate::plugin::{Catalog, Invocation, Stanza};
 
 /// How a user proves who they are.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -141,6 +141,26 @@ pub fn login(
         }
         None => Ok(Login::Anonymous),
     }
+}
+
+/// The users whose own plugins have one name and different paths. Only the name selects a program, so they
+/// would all run the same one, and might all be the same person.
+pub fn namesakes(users: &BTreeMap<String, Entry<AuthInfo>>, catalog: &Catalog) -> BTreeSet<String> {
+    let mut by_plugin = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
+    for (name, Entry { file, value: user }) in users {
+        let command = user.exec.as_ref().and_then(|exec| exec.command.as_deref());
+        if let Some(command) = command.filter(|command| command.contains(['/', '\\']))
+            && let Some(plugin) = catalog.own_plugin(command)
+        {
+            by_plugin.entry(plugin).or_default().entry(beside(file, command)).or_default().push(name.clone());
+        }
+    }
+    by_plugin
+        .into_values()
+        .filter(|paths| paths.len() > 1)
+        .flat_map(BTreeMap::into_values)
+        .flatten()
+        .collect()
 }
 
 fn count_copy(value: &impl Serialize, files: &mut Files) -> Result<(), String> {

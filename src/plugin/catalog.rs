@@ -73,8 +73,16 @@ impl Catalog {
             let text = std::fs::read_to_string(path).map_err(|e| blame(path, e.to_string()))?;
             entries = extend(&mut merged, &text).map_err(|e| blame(path, e))?;
         }
-        let allowed = allowed.iter().map(|given| allow(given, &entries)).collect::<Result<_, _>>()?;
-        Ok(Catalog { entries: entries.into(), allowed, pod: Arc::new(home::pod_variables()) })
+        let mut trusted: Vec<Arc<Entry>> = Vec::new();
+        for given in allowed {
+            let entry = allow(given, &entries)?;
+            if trusted.iter().any(|earlier| earlier.name == entry.name && earlier.program != entry.program) {
+                let problem = "that NAME is already another program's; rename one, in the kubeconfig too";
+                return Err(CatalogError::Allowed { given: given.clone(), problem });
+            }
+            trusted.push(entry);
+        }
+        Ok(Catalog { entries: entries.into(), allowed: trusted.into(), pod: Arc::new(home::pod_variables()) })
     }
 
     /// Accepts or refuses a stanza. It touches no file: the program is looked up on each run.
@@ -87,14 +95,14 @@ impl Catalog {
             _ if !API_VERSIONS.contains(&stanza.api_version.as_str()) => return Err(Refusal::ApiVersion),
             _ => {}
         }
-        let allowed = self.allowed.iter().rfind(|entry| entry.name == command);
+        let allowed = self.allowed.iter().find(|entry| entry.name == command);
         let Some(entry) = allowed.or_else(|| self.entry_for(&command, args)) else {
             let (supported, install_hint) = (self.supported(), install_hint(stanza));
             return Err(Refusal::Unknown { command: label(&command), supported, install_hint });
         };
         let vetting = Vetting::new(entry, &command, &self.pod);
         let vetted = match allowed {
-            Some(_) => vet::trusted(&command, args, &stanza.env)?,
+            Some(_) => vet::trusted(entry, args, &stanza.env, &self.pod)?,
             // Said first, since the flags of another subcommand are beside the point.
             None if !has_subcommand(entry, args) => return Err(vetting.only_subcommand()),
             None => vetting.check(args, &stanza.env)?,
@@ -104,11 +112,19 @@ impl Catalog {
             exec_info: stanza.exec_info(),
             args: vetted.args,
             env: vetted.env,
+            withheld: vetted.withheld,
             without: vetted.without,
             trusted: allowed.is_some(),
             install_hint: InstallHint(install_hint(stanza)),
         };
         Ok(Invocation { entry: entry.clone(), given: Arc::new(given) })
+    }
+
+    /// The name under which `command` is allowed, if the catalog knows nothing else about it.
+    pub fn own_plugin(&self, command: &str) -> Option<&str> {
+        let name = base_name(command);
+        let known = self.entries.iter().any(|entry| entry.commands.contains(&name));
+        self.allowed.iter().map(|entry| entry.name.as_str()).find(|allowed| *allowed == name && !known)
     }
 
     /// Every plugin, and where it is installed.
@@ -201,11 +217,12 @@ fn allow(given: &str, entries: &[Arc<Entry>]) -> Result<Arc<Entry>, CatalogError
     }
     let program =
         path.map(std::path::absolute).transpose().map_err(|_| refuse("PATH is empty; write NAME=PATH"))?;
-    // A command that is also in the catalog keeps its files and its variables for them.
+    // A command that is also in the catalog keeps its files, and what is withheld from it.
     let known = entries.iter().filter(|entry| entry.commands.contains(&name));
-    let files = known.flat_map(|entry| entry.files.clone()).collect();
+    let files = known.clone().flat_map(|entry| entry.files.clone()).collect();
+    let withhold = known.flat_map(|entry| entry.withhold.clone()).collect();
     let (provider, commands) = ("--allow-plugin".into(), vec![name.clone()]);
-    Ok(Arc::new(Entry { name, provider, commands, program, files, ..Entry::default() }))
+    Ok(Arc::new(Entry { name, provider, commands, program, files, withhold, ..Entry::default() }))
 }
 
 #[cfg(test)]

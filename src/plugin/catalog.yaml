@@ -30,12 +30,23 @@
     AWS_SECRET_ACCESS_KEY: any
     AWS_SESSION_TOKEN: any
     AWS_PAGER: ignore
+  withhold: &aws-withhold
+    - when: [AWS_PROFILE, AWS_DEFAULT_PROFILE]
+      variables: [AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_WEB_IDENTITY_TOKEN_FILE, AWS_ROLE_ARN]
+      # Or a profile with no credentials would lead to the node's role.
+      instead: {AWS_EC2_METADATA_DISABLED: "true"}
+    - when: [AWS_PROFILE, AWS_DEFAULT_PROFILE, AWS_ACCESS_KEY_ID]
+      variables: [AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN, AWS_SECURITY_TOKEN, AWS_CREDENTIAL_EXPIRATION]
+    - when: [AWS_PROFILE, AWS_DEFAULT_PROFILE]
+      variables: [AWS_PROFILE, AWS_DEFAULT_PROFILE]
   files: [{path: .aws}]
   login: &aws-login
     prompts: [Error loading SSO Token, aws sso login, Token has expired and refresh failed, Enter MFA code, MFA token code]
     fix: give the pod an AWS identity (IRSA, Pod Identity or keys) and use no profile that needs SSO or MFA
   hints: &aws-hints
-    Unable to locate credentials: give the pod an AWS identity (IRSA or Pod Identity), or mount ~/.aws in the sidecar
+    Unable to locate credentials: >-
+      give the pod an AWS identity (IRSA or Pod Identity) and name no profile in the stanza,
+      or mount a ~/.aws with credentials in the sidecar
     could not be found: mount a ~/.aws that defines the profile in the sidecar
 
 - name: eks-authenticator
@@ -53,6 +64,7 @@
     --cache: ignore-switch
   aliases: {-i: --cluster-id, -r: --role, -e: --external-id, -s: --session-name}
   env: *aws-env
+  withhold: *aws-withhold
   files: [{path: .aws}]
   login: *aws-login
   hints: *aws-hints
@@ -83,6 +95,13 @@
       - CLOUDSDK_ACTIVE_CONFIG_NAME
       - CLOUDSDK_CORE_ACCOUNT
       - CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT
+  withhold:
+    - when: [--account, CLOUDSDK_CORE_ACCOUNT, CLOUDSDK_ACTIVE_CONFIG_NAME]
+      variables:
+        - CLOUDSDK_CORE_ACCOUNT
+        - CLOUDSDK_AUTH_CREDENTIAL_FILE_OVERRIDE
+        - CLOUDSDK_AUTH_ACCESS_TOKEN
+        - CLOUDSDK_AUTH_ACCESS_TOKEN_FILE
   without: {program: gcloud, add: --use_application_default_credentials}
   files: [{path: .config/gcloud, variable: CLOUDSDK_CONFIG}]
   login:
@@ -143,6 +162,19 @@
     ARM_CLIENT_SECRET: any
     ARM_TENANT_ID: name
     AZURE_CONFIG_DIR: ignore
+  withhold:
+    - when: [--client-id, --identity-resource-id, AAD_SERVICE_PRINCIPAL_CLIENT_ID, AZURE_CLIENT_ID, ARM_CLIENT_ID]
+      # AKS's public client, which convert-kubeconfig leaves in a stanza for the variables to replace.
+      unless: [80faf920-1908-4b52-b5ef-a8e7bedfc67a]
+      variables: [AAD_LOGIN_METHOD, AAD_SERVICE_PRINCIPAL_CLIENT_ID, AZURE_CLIENT_ID, ARM_CLIENT_ID]
+    - when: [--client-secret, AAD_SERVICE_PRINCIPAL_CLIENT_SECRET, AZURE_CLIENT_SECRET, ARM_CLIENT_SECRET]
+      variables: [AAD_SERVICE_PRINCIPAL_CLIENT_SECRET, AZURE_CLIENT_SECRET, ARM_CLIENT_SECRET]
+    - when: [--username, AAD_USER_PRINCIPAL_NAME, AZURE_USERNAME]
+      variables: [AAD_LOGIN_METHOD, AAD_USER_PRINCIPAL_NAME, AZURE_USERNAME]
+    - when: [--password, AAD_USER_PRINCIPAL_PASSWORD, AZURE_PASSWORD]
+      variables: [AAD_USER_PRINCIPAL_PASSWORD, AZURE_PASSWORD]
+    - when: [--tenant-id]
+      variables: [AZURE_TENANT_ID, ARM_TENANT_ID]
   files: [{path: .azure, variable: AZURE_CONFIG_DIR}, {path: .azd, variable: AZD_CONFIG_DIR}]
   login:
     mode:
@@ -241,6 +273,10 @@
     OCI_CLI_REGION: word
     OCI_CLI_SUPPRESS_FILE_PERMISSIONS_WARNING: word
     SUPPRESS_LABEL_WARNING: word
+  withhold:
+    - when: [--profile, OCI_CLI_PROFILE]
+      unless: [DEFAULT]
+      variables: [OCI_CLI_AUTH, OCI_CLI_USER, OCI_CLI_TENANCY, OCI_CLI_FINGERPRINT, OCI_CLI_KEY_FILE, OCI_CLI_KEY_CONTENT]
   files: [{path: .oci}]
   login:
     prompts: [Do you want to re-authenticate, Could not find config file]
@@ -255,6 +291,9 @@
     --profile: name
   env:
     NEBIUS_PROFILE: name
+  withhold:
+    - when: [--profile, NEBIUS_PROFILE]
+      variables: [NEBIUS_IAM_TOKEN]
   files: [{path: .nebius}]
   login:
     prompts: [Switch to your browser]

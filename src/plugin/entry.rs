@@ -5,6 +5,8 @@ use std::path::{Component, PathBuf};
 
 use serde::Deserialize;
 
+use super::withhold::Rule;
+
 /// One plugin: how a stanza calls it and what it may be given.
 #[derive(Deserialize, Default, PartialEq, Eq)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -30,6 +32,7 @@ pub(super) struct Entry {
     pub defaults: BTreeMap<String, String>,
     /// Each switch, with the flags and variables that it would silently cancel.
     pub conflicts: BTreeMap<String, Vec<String>>,
+    pub withhold: Vec<Rule>,
     pub without: Option<Without>,
     pub files: Vec<Mounted>,
     pub login: Option<Login>,

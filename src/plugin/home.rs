@@ -61,7 +61,7 @@ pub(super) struct Home {
     pub path: PathBuf,
     /// The variables that lead the plugin to it.
     pub env: Vec<(String, PathBuf)>,
-    /// The pod's files that were copied in.
+    /// The pod's files that it shows.
     pub sources: Vec<PathBuf>,
 }
 
@@ -125,7 +125,7 @@ impl Homes {
         }
         fs::write(path.join(STAMP), version)?;
         mirror.apply().inspect_err(|_| drop(fs::remove_dir_all(&path)))?;
-        Ok(Home { path, env, sources: mirror.copied().map(|(source, _)| source.into()).collect() })
+        Ok(Home { path, env, sources: mirror.into_sources() })
     }
 
     /// Removes the homes of stanzas that were edited away. A failure costs only disk space.

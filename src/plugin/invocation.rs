@@ -1,6 +1,6 @@
 //! A stanza that has been accepted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
@@ -23,6 +23,8 @@ pub(super) struct Given {
     /// What follows the entry's subcommand.
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
+    /// The sidecar's variables that it does not get.
+    pub withheld: BTreeSet<String>,
     /// The entry's, unless adding its switch would change the identity.
     pub without: Option<Without>,
     /// Allowed by name, so nothing is known about which files it reads.

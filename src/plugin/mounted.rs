@@ -77,8 +77,12 @@ impl Mirror {
         self.copied().map(stamp).collect()
     }
 
-    /// The pod's files that are copied.
-    pub fn copied(&self) -> impl Iterator<Item = (&Path, &Metadata)> {
+    /// All that it shows of the pod, copied or linked.
+    pub fn into_sources(self) -> Vec<PathBuf> {
+        self.0.into_iter().map(|step| step.from).collect()
+    }
+
+    fn copied(&self) -> impl Iterator<Item = (&Path, &Metadata)> {
         self.0.iter().filter_map(|step| match &step.action {
             Action::Copy(metadata) => Some((step.from.as_path(), metadata)),
             _ => None,

@@ -80,7 +80,9 @@ pub enum RunError {
     },
 
     /// The output cap was passed.
-    #[error("plugin {plugin} printed more than 1 MiB and was killed; it must print only an ExecCredential")]
+    #[error(
+        "plugin {plugin} printed more than 1 MiB and was killed; keep its stdout to an ExecCredential, and its stderr short"
+    )]
     TooMuchOutput {
         /// The plugin's name.
         plugin: String,
@@ -207,7 +209,8 @@ impl Setting {
             .args(instead.map(|without| &without.add))
             .args(&given.args);
         command.env_clear().envs(&entry.defaults);
-        command.envs(self.pod.iter().filter(|(name, _)| !home::is_reserved(name)));
+        let is_passed = |name: &String| !home::is_reserved(name) && !given.withheld.contains(name);
+        command.envs(self.pod.iter().filter(|(name, _)| is_passed(name)));
         command.envs(home.env).envs(&given.env).env("KUBERNETES_EXEC_INFO", &given.exec_info);
         let process = Process::spawn(command.current_dir(home.path));
         let process =

@@ -3,12 +3,13 @@
 //! Flags match whole, so an abbreviation is just an unlisted flag, and the arguments are rebuilt from
 //! what was understood, so the plugin's parser cannot find a flag where this one saw a value.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::entry::{Entry, Kind, Mode, Plain, Without};
 use super::home;
 use super::redact::label;
 use super::refusal::Refusal;
+use super::withhold::withhold;
 
 pub(super) type Variables = BTreeMap<String, String>;
 
@@ -37,16 +38,29 @@ const LOADERS: [&str; 16] = [
 pub(super) struct Vetted {
     pub args: Vec<String>,
     pub env: Variables,
+    pub withheld: BTreeSet<String>,
     pub without: Option<Without>,
 }
 
 /// For a command allowed by name: any arguments, and any variable that only the plugin itself reads.
-pub(super) fn trusted(plugin: &str, args: &[String], env: &[(String, String)]) -> Result<Vetted, Refusal> {
-    let env: Variables = settable(env).cloned().collect();
+pub(super) fn trusted(
+    entry: &Entry,
+    args: &[String],
+    env: &[(String, String)],
+    pod: &Variables,
+) -> Result<Vetted, Refusal> {
+    let mut env: Variables = settable(env).cloned().collect();
+    let flag = |name: &str| {
+        args.iter().enumerate().rev().find_map(|(at, arg)| match arg.strip_prefix(name)? {
+            "" => args.get(at + 1).map(String::as_str),
+            rest => rest.strip_prefix('='),
+        })
+    };
+    let withheld = withhold(&entry.withhold, flag, &mut env, pod);
     let loads = |name: &&String| name.contains('=') || LOADERS.iter().any(|prefix| name.starts_with(prefix));
     match env.keys().find(loads) {
-        Some(name) => Err(Refusal::Loader { plugin: plugin.into(), variable: label(name) }),
-        None => Ok(Vetted { args: args.to_vec(), env, without: None }),
+        Some(name) => Err(Refusal::Loader { plugin: entry.name.clone(), variable: label(name) }),
+        None => Ok(Vetted { args: args.to_vec(), env, withheld, without: None }),
     }
 }
 
@@ -73,7 +87,12 @@ impl<'a> Vetting<'a> {
     pub fn check(mut self, args: &'a [String], env: &'a [(String, String)]) -> Result<Vetted, Refusal> {
         self.arguments(args)?;
         self.variables(env)?;
-        self.login()?;
+        // A login that needs a person can only work by the sidecar's identity taking its place.
+        if self.login(&Variables::new()).is_ok() {
+            let flag = |name: &str| self.flags.get(name).copied();
+            self.vetted.withheld = withhold(&self.entry.withhold, flag, &mut self.vetted.env, self.pod);
+        }
+        self.login(self.pod)?;
         if let Some(refusal) = self.flags.keys().find_map(|flag| self.conflict(flag)) {
             return Err(refusal);
         }
@@ -184,11 +203,11 @@ impl<'a> Vetting<'a> {
         Err(self.not_listed(format!("the value of `{setting}` must be {expected}")))
     }
 
-    fn login(&self) -> Result<(), Refusal> {
+    fn login(&self, pod: &Variables) -> Result<(), Refusal> {
         let Some(login) = &self.entry.login else { return Ok(()) };
         let flag = login.flags.iter().find(|flag| self.flags.contains_key(flag.as_str()));
         let by_flag = flag.map(|flag| ("browser".into(), format!("set by {flag}")));
-        match by_flag.or_else(|| self.attended_mode(login.mode.as_ref()?)) {
+        match by_flag.or_else(|| self.attended_mode(login.mode.as_ref()?, pod)) {
             Some((mode, chosen_by)) => {
                 let (plugin, fix) = (self.entry.name.clone(), login.fix.clone());
                 Err(Refusal::NeedsPerson { plugin, mode, chosen_by, fix })
@@ -198,15 +217,16 @@ impl<'a> Vetting<'a> {
     }
 
     /// The login mode in force and where it comes from, if it needs a person.
-    fn attended_mode(&self, mode: &Mode) -> Option<(String, String)> {
+    fn attended_mode(&self, mode: &Mode, pod: &Variables) -> Option<(String, String)> {
         let overridable = !mode.variable_unless.as_deref().is_some_and(|flag| self.flags.contains_key(flag));
         let from = |variables: &Variables, whose: &str| {
             let name = mode.variable.as_ref().filter(|_| overridable)?;
             Some((variables.get(name)?.clone(), format!("set by {whose} {name}")))
         };
         let from_flag = |value: &&str| (value.to_string(), format!("set by {}", mode.flag));
+        let withheld = mode.variable.as_ref().is_some_and(|name| self.vetted.withheld.contains(name));
         from(&self.vetted.env, "the stanza's")
-            .or_else(|| from(self.pod, "the sidecar's"))
+            .or_else(|| from(pod, "the sidecar's").filter(|_| !withheld))
             .or_else(|| self.flags.get(mode.flag.as_str()).map(from_flag))
             .or_else(|| Some((mode.default.clone(), "the default".into())))
             .filter(|(chosen, _)| mode.need_a_person.contains(chosen))

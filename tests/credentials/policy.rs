@@ -41,6 +41,30 @@ fn only_allowed_servers_get_a_credential_or_are_published() {
 }
 
 #[test]
+fn two_scripts_of_one_name_are_not_taken_for_one_user() {
+    let plugin = Plugin::script(r#"reply '{"token":"t"}'"#);
+    let name = plugin.allow_flag().split('=').nth(1).unwrap().to_owned();
+    let config = |directories: [&str; 2]| {
+        ["admin", "viewer"].into_iter().zip(directories).fold(
+            Kubeconfig::new(),
+            |config, (context, directory)| {
+                let mut user = plugin.user();
+                user["exec"]["command"] = format!("{directory}{name}").into();
+                config.context(context, nowhere(), user)
+            },
+        )
+    };
+    let sidecar = Sidecar::builder().kubeconfig(&config(["./admin/", "./viewer/"])).plugin(&plugin).start();
+    for context in ["admin", "viewer"] {
+        assert_says(&refusal(&sidecar, context, 422), &["the same file name in another directory"]);
+    }
+    for alike in [["./bin/", "bin/"], ["/usr/local/bin/", ""]] {
+        sidecar.reload(&config(alike));
+        assert_eq!([sidecar.token("admin"), sidecar.token("viewer")], ["t", "t"]);
+    }
+}
+
+#[test]
 fn a_token_file_must_be_beside_the_kubeconfig_or_in_an_allowed_directory() {
     let builder = Sidecar::builder();
     for dir in ["allowed", "allowed-not", "config/below"] {

@@ -69,6 +69,22 @@ fn a_device_code_stanza_needs_a_person_until_the_pod_chooses_workload_identity()
 
 #[test]
 #[ignore = "needs the test cluster"]
+fn a_stanzas_own_client_beats_the_pods() {
+    let issued = json!({"access_token": "issued", "token_type": "Bearer", "expires_in": 3600});
+    let entra = entra((200, issued.to_string()));
+    for (flags, client) in [
+        ("--login workloadidentity --client-id reader", "reader"),
+        ("--login spn --client-id 80faf920-1908-4b52-b5ef-a8e7bedfc67a", "pod-client"),
+    ] {
+        let sidecar =
+            sidecar(&Cluster::main(), &entra, &format!("{STANZA} {flags}"), Some("workloadidentity"));
+        assert_eq!(sidecar.token("aks"), "issued");
+        assert_eq!(entra.requests().pop().unwrap().form["client_id"], client);
+    }
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
 fn entras_refusal_reaches_the_user_without_the_pods_token() {
     let refusal =
         json!({"error": "invalid_client", "error_description": "AADSTS70021: no match for pod-assertion"});

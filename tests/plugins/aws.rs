@@ -27,6 +27,8 @@ const CREDENTIALS: &str = "[dev]\naws_access_key_id = AKIADEV\naws_secret_access
 const CONFIG: &str = "
 [profile dev]
 region = eu-north-1
+[profile bare]
+region = eu-north-1
 [profile admin]
 role_arn = arn:aws:iam::123456789012:role/ADMIN
 source_profile = dev

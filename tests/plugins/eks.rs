@@ -181,6 +181,7 @@ fn no_failure_falls_back_to_the_pods_identity_or_runs_a_credential_process() {
         ("AWS_PROFILE=process", String::new(), "never runs"),
         ("", "--profile via-process".into(), "never runs"),
         ("AWS_CONFIG_FILE=/laptop/config", String::new(), "`AWS_CONFIG_FILE` is not allowed"),
+        ("AWS_ACCESS_KEY_ID=AKIAHALF", String::new(), "without AWS_SECRET_ACCESS_KEY"),
         ("AWS_PROFILE=laptop", String::new(), "could not be found"),
         ("AWS_PROFILE=orphan", String::new(), "was not defined"),
         ("", "--profile orphan".into(), "was not defined"),
@@ -217,6 +218,32 @@ fn the_real_cli_runs_under_the_sidecar() {
         "{requests:?}"
     );
     assert!(!account.file(".aws/cli").exists(), "the CLI cached a session in the pod's own home");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_stanzas_own_identity_beats_the_pods() {
+    let lines =
+        ["", "AWS_PROFILE=dev", "AWS_ACCESS_KEY_ID=AKIAOWN AWS_SECRET_ACCESS_KEY=own", "AWS_PROFILE=bare"]
+            .map(|variables| format!("{variables} aws --region us-west-2 {GET_TOKEN}"));
+    let contexts: Vec<_> =
+        ["pod", "profile", "keys", "bare"].into_iter().zip(lines.iter().map(String::as_str)).collect();
+    let account = Account::new();
+    for programs in [&[][..], &["aws"]] {
+        for (pod, key) in [(format!("{KEYS} AWS_SESSION_TOKEN=pods"), "AKIAENV"), (IRSA.into(), "ASIAIRSA")] {
+            let sidecar = account.sidecar(programs, &format!("{pod} {STS}"), &contexts);
+            let signer = |context| {
+                let url = SignedUrl::from_token(&sidecar.token(context));
+                (url.key().to_owned(), url.query.contains_key("X-Amz-Security-Token"))
+            };
+            assert_eq!(signer("pod"), (key.into(), true));
+            assert_eq!(
+                [signer("profile"), signer("keys")],
+                [("AKIADEV".into(), false), ("AKIAOWN".into(), false)]
+            );
+            assert!(failure(&sidecar, "bare").contains("name no profile"));
+        }
+    }
 }
 
 #[test]

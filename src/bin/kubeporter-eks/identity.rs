@@ -38,7 +38,7 @@ pub async fn credentials(request: &Request, settings: &Settings) -> Result<Crede
     }
 }
 
-/// Tries each source in the AWS CLI's order, so that installing the CLI changes nobody's identity.
+/// Tries each source in the AWS CLI's order, so that the two agree on who is asking.
 /// The SDK's own chain has another order, and builds every source's HTTP client before trying any.
 async fn own_credentials(request: &Request, settings: &Settings) -> Result<Credentials, Failure> {
     use Source::{Container, Environment, Instance, Profile, WebIdentity};
@@ -71,6 +71,11 @@ impl Source {
             .with_use_dual_stack(sdk.use_dual_stack());
         let provider = match self {
             Source::Environment => {
+                // The SDK would go on to another identity.
+                if variable("AWS_ACCESS_KEY_ID").is_some() && variable("AWS_SECRET_ACCESS_KEY").is_none() {
+                    let cause = "AWS_ACCESS_KEY_ID is set without AWS_SECRET_ACCESS_KEY";
+                    return Some(Err(CredentialsError::invalid_configuration(cause)));
+                }
                 return Some(
                     EnvironmentVariableCredentialsProvider::new().provide_credentials().await.and_then(dated),
                 );

@@ -221,6 +221,36 @@ fn gke_default_credentials_never_replace_a_chosen_account() {
 }
 
 #[test]
+fn the_sidecars_identity_is_withheld_only_from_a_stanza_that_names_its_own() {
+    let pod =
+        ["AAD_LOGIN_METHOD", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET", "AWS_SESSION_TOKEN", "OCI_CLI_AUTH"];
+    let pod = pod.map(|name| (name, "spn"));
+    let (aks, public) = ("kubelogin get-token", "--client-id 80faf920-1908-4b52-b5ef-a8e7bedfc67a");
+    for (line, withheld) in [
+        (format!("{aks} -l devicecode --client-id legacy-app"), ""),
+        (format!("{aks} -l azurecli"), ""),
+        (format!("{aks} -l spn {public}"), ""),
+        (format!("{aks} -l spn --client-id=c"), "AAD_LOGIN_METHOD AZURE_CLIENT_ID"),
+        (
+            format!(
+                "AAD_SERVICE_PRINCIPAL_CLIENT_ID=c AAD_SERVICE_PRINCIPAL_CLIENT_SECRET=s {aks} -l spn {public}"
+            ),
+            "AAD_LOGIN_METHOD AZURE_CLIENT_ID AZURE_CLIENT_SECRET",
+        ),
+        ("aws eks get-token".into(), ""),
+        ("AWS_PROFILE= aws eks get-token".into(), ""),
+        ("AWS_ACCESS_KEY_ID=k aws-iam-authenticator token".into(), "AWS_SESSION_TOKEN"),
+        ("oci ce cluster generate-token --profile DEFAULT".into(), ""),
+        ("oci ce cluster generate-token --profile P".into(), "OCI_CLI_AUTH"),
+    ] {
+        for allowed in [&[][..], &["aws-iam-authenticator", "oci"]] {
+            let given = catalog(&pod, allowed).resolve(&Stanza::from_line(&line)).unwrap().given;
+            assert_eq!(Vec::from_iter(given.withheld.clone()).join(" "), withheld, "{line}");
+        }
+    }
+}
+
+#[test]
 fn an_unknown_plugin_gets_the_list_the_hint_and_the_fix() {
     let stanza = Stanza {
         install_hint: Some("brew install\n\x1b[1mpinniped".into()),
@@ -258,6 +288,7 @@ fn an_allowed_command_takes_any_argument_but_no_loader_variable() {
     for bad in ["", "=/x", "/opt/mine", "mine=", "kubectl", "kubeporter=/x"] {
         assert!(Catalog::load(&[], &[bad.into()]).is_err(), "{bad}");
     }
+    assert!(Catalog::load(&[], &["mine=/a/mine".into(), "mine=/b/mine".into()]).is_err());
 }
 
 #[test]

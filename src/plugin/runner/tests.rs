@@ -286,3 +286,12 @@ async fn an_error_has_the_plugins_words_and_the_fix_but_no_value() {
         assert!(!message.contains("hunter") && !message.contains(char::is_control), "{message}");
     }
 }
+
+#[tokio::test]
+async fn an_allowed_plugin_gives_away_nothing_of_its_home() {
+    let pod = Pod::new();
+    pod.write("home/.acme/password", "hunter-linked\n");
+    pod.install("mine", "set -x; PASSWORD=$(cat ~/.acme/password); exit 1");
+    let message = pod.error("mine").await;
+    assert!(message.contains("PASSWORD=***") && !message.contains("hunter"), "{message}");
+}

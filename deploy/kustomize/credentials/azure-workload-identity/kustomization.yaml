@@ -27,7 +27,7 @@ patches:
                   - name: AZURE_AUTHORITY_HOST
                     valueFrom: {configMapKeyRef: {name: kubeporter-azure, key: AZURE_AUTHORITY_HOST}}
                   - {name: AZURE_FEDERATED_TOKEN_FILE, value: /var/run/secrets/azure/token}
-                  # Overrides the kubeconfig's --login, whose default needs a person.
+                  # Replaces a --login that names no client, such as the default, which needs a person.
                   - {name: AAD_LOGIN_METHOD, value: workloadidentity}
                 volumeMounts:
                   - {name: kubeporter-azure, mountPath: /var/run/secrets/azure, readOnly: true}
