@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString};
+use k8s_openapi::apimachinery::pkg::{
+    apis::meta::v1::{LabelSelector, ObjectMeta},
+    util::intstr::IntOrString,
+};
 use kube::core::{DynamicObject, Selector};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::target::Port;
+use super::target::{Kind, Port, Target};
 
 /// An object of any target kind, cut down so that watching many costs little.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +22,8 @@ pub struct Object {
     /// The label selector of its pods.
     pub selector: Option<String>,
     pub headless: bool,
+    /// What controls a pod, as `KIND/NAME`.
+    controller: Option<String>,
     /// A service's ports, or those of a pod's containers. Only TCP can be forwarded.
     pub ports: Vec<DeclaredPort>,
     pub phase: String,
@@ -45,6 +50,7 @@ impl From<DynamicObject> for Object {
             .filter_map(|port| DeclaredPort::deserialize(port).ok())
             .filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"));
         Self {
+            controller: controller(&metadata),
             name: metadata.name.unwrap_or_default(),
             uid: metadata.uid,
             created: metadata.creation_timestamp.map(|time| time.0),
@@ -62,6 +68,11 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
+fn controller(pod: &ObjectMeta) -> Option<String> {
+    let controller = pod.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
+    Some(format!("{}/{}", controller.kind.to_lowercase(), controller.name))
+}
+
 /// A service has plain labels, and a workload has `matchLabels` and `matchExpressions`.
 fn selector(value: &Value) -> Option<String> {
     let selector = match BTreeMap::deserialize(value) {
@@ -73,6 +84,19 @@ fn selector(value: &Value) -> Option<String> {
 }
 
 impl Object {
+    /// For a pod that `target` selects. Selectors overlap, as a canary's or a migration job's often does.
+    pub fn is_another_workloads(&self, target: &Target) -> bool {
+        self.controller.as_deref().is_some_and(|controller| match target.kind {
+            Kind::Service => false,
+            // A deployment names each replica set after itself and a hash.
+            Kind::Deployment => {
+                let stem = controller.strip_prefix("replicaset/").and_then(|name| name.rsplit_once('-'));
+                stem.is_none_or(|(stem, _)| stem != target.name)
+            }
+            _ => controller != target.to_string(),
+        })
+    }
+
     pub fn port(&self, wanted: &Port) -> Option<&DeclaredPort> {
         self.ports.iter().find(|declared| match wanted {
             Port::Number(number) => declared.port == *number,

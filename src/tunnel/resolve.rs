@@ -109,10 +109,10 @@ impl Resolver<'_> {
             return reach(running(object)?, port, None, named);
         }
 
-        let service_port = (target.kind == Kind::Service).then(|| service_port(object, port)).transpose()?;
         let selector = object.selector.clone();
         let selector = selector
             .ok_or_else(|| Error::Invalid(format!("{target} has no selector; name a pod instead")))?;
+        let service_port = (target.kind == Kind::Service).then(|| service_port(object, port)).transpose()?;
         let labelled = Query::PodsLabelled(selector);
         let pods = self.find(&labelled, fresh).await?;
         let pod = best(&pods, target)?;
@@ -138,8 +138,8 @@ fn running(pod: &Object) -> Result<&Object, Error> {
 
 /// The oldest Ready pod, so that the choice, and its warm links, last.
 fn best<'a>(pods: &'a Objects, target: &Target) -> Result<&'a Object, Error> {
-    let live =
-        pods.values().filter(|pod| pod.phase == "Running" && !pod.terminating && is_object_name(&pod.name));
+    let own = pods.values().filter(|pod| !pod.is_another_workloads(target));
+    let live = own.filter(|pod| pod.phase == "Running" && !pod.terminating && is_object_name(&pod.name));
     live.clone().filter(|pod| pod.ready).min_by_key(|pod| pod.created).ok_or_else(|| {
         Error::NotReady(match { live }.next() {
             Some(pod) => {

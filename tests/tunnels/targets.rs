@@ -58,6 +58,33 @@ fn every_kind_of_target_and_port_leads_to_its_pod() {
 
 #[test]
 #[ignore = "needs the test cluster"]
+fn a_workload_never_leads_to_another_workloads_pod() {
+    let namespace = Cluster::main().namespace();
+    let sidecar = Sidecar::start(&namespace.kubeconfig());
+    let mut canary = workload("apps/v1", "Deployment", "web-canary");
+    let labels = json!({"app": "web", "track": "canary"});
+    (canary["spec"]["selector"]["matchLabels"], canary["spec"]["template"]["metadata"]["labels"]) =
+        (labels.clone(), labels);
+    namespace.apply(&canary);
+    let oldest = who(&sidecar, "deploy/web-canary", "11");
+
+    for (kind, target) in [("Deployment", "deploy/web"), ("StatefulSet", "sts/web")] {
+        let mut overlapping = workload("apps/v1", kind, "web");
+        overlapping["spec"]["replicas"] = 0.into();
+        namespace.apply(&overlapping);
+        let refusal = sidecar.cli(&["connect", "--pod-running-timeout=0s", target, "11"]).fails();
+        assert_mentions(&refusal, &["has no running pod"]);
+        namespace.kubectl().args(["scale", target, "--replicas=1"]).ok();
+        assert!(!who(&sidecar, target, "11").contains("canary"));
+    }
+    assert_eq!(who(&sidecar, "sts/web", "11"), "web-0");
+    namespace.kubectl().args(["scale", "deploy/web", "sts/web", "--replicas=0"]).ok();
+    namespace.apply(&service("web"));
+    eventually("the service to take any", || who(&sidecar, "svc/front", "11") == oldest);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
 fn new_tunnels_follow_a_rollout_while_the_old_pod_is_still_terminating() {
     let namespace = Cluster::main().namespace();
     let mut deployment = workload("apps/v1", "Deployment", "web");
