@@ -46,6 +46,7 @@ paths:
         "200":
           description: The contexts, by name.
           content: {application/json: {schema: {$ref: "#/components/schemas/Contexts"}}}
+        "400": {$ref: "#/components/responses/NoParameters"}
   /v1/source:
     get:
       summary: The facts by which the kubectl front recognises the kubeconfig in service
@@ -100,6 +101,7 @@ paths:
                 required: [tunnels]
                 properties:
                   tunnels: {type: array, items: {$ref: "#/components/schemas/Tunnel"}}
+        "400": {$ref: "#/components/responses/NoParameters"}
   /v1/tunnels/{id}:
     get:
       summary: One tunnel
@@ -161,6 +163,9 @@ components:
     ExecCredential:
       description: A token, a client certificate, or both.
       content: {application/json: {schema: {$ref: "#/components/schemas/ExecCredential"}}}
+    NoParameters:
+      description: This route takes no parameters and no body.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}
     CredentialError:
       description: >-
         400, a bad query; 403, a caller that is not allowed, or a bare token for a context that impersonates;

@@ -13,9 +13,9 @@ use std::sync::{
 };
 
 use http::{Method, Request, StatusCode};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 pub use listen::{serve_health, serve_proxy, serve_socket};
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 
 use self::respond::{Answer, Problem};
 use crate::{cluster::Registry, drain::Drain, proxy::Keys, tunnel::Tunnels};
@@ -63,15 +63,19 @@ impl Api {
         if request.method() != method {
             return Err(Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("use {method}")));
         }
+        // Ignoring `curl -d context=C` would answer for the wrong cluster.
+        if !request.body().is_end_stream() {
+            return Err(Problem::new(StatusCode::BAD_REQUEST, "send no body; parameters go in the query"));
+        }
         match path {
             "/v1/token" => self.token(&query(&request)?).await,
             "/v1/credential" => self.credential(&query(&request)?).await,
             "/v1/refresh" => self.refresh(&query(&request)?).await,
-            "/v1/contexts" => Ok(self.list_contexts()),
+            "/v1/contexts" => query(&request).map(|NoParameters {}| self.list_contexts()),
             "/v1/source" => self.source(&query(&request)?),
             "/v1/target" => self.target(&query(&request)?).await,
             "/v1/tunnel" => Box::pin(self.tunnel(request, uid)).await,
-            "/v1/tunnels" => Ok(self.list_tunnels()),
+            "/v1/tunnels" => query(&request).map(|NoParameters {}| self.list_tunnels()),
             _ => match path.strip_prefix("/v1/tunnels/") {
                 Some(id) => self.describe_tunnel(id),
                 None => self.route_health(path),
@@ -105,6 +109,10 @@ impl Api {
         }
     }
 }
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NoParameters {}
 
 /// A misspelt parameter is an error: ignoring `contxt=` would answer for the wrong cluster.
 fn query<T: DeserializeOwned>(request: &Request<Incoming>) -> Result<T, Problem> {

@@ -2,9 +2,13 @@
 
 use std::{
     env,
+    ffi::OsStr,
     fs::DirBuilder,
     io,
-    os::unix::fs::{DirBuilderExt, MetadataExt},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{DirBuilderExt, MetadataExt},
+    },
     path::{Path, PathBuf},
 };
 
@@ -114,7 +118,8 @@ const LOCK: &str = ".kubeporter.lock";
 const LONGEST_DIR: usize = 107 - "/.api.sock~".len();
 
 fn path_in(variable: &str) -> Option<PathBuf> {
-    env::var_os(variable).filter(|path| !path.is_empty()).map(Into::into)
+    let value = env::var_os(variable)?;
+    Some(OsStr::from_bytes(value.as_bytes().trim_ascii())).filter(|path| !path.is_empty()).map(Into::into)
 }
 
 fn published_in() -> Option<PathBuf> {

@@ -17,12 +17,13 @@ use rustix::{
     io::Errno,
     stdio::{stdin, stdout},
 };
+use tokio::time::sleep;
 
 use self::pump::{Stop, pump, write_all};
 use super::{Outcome, Scope, output, ssh};
 use crate::{
     api::{self, End, Reason, UPGRADE_BYTES},
-    client::{self, Client, Upgraded},
+    client::{Client, Upgraded},
     volume::Volume,
 };
 
@@ -52,33 +53,29 @@ impl Connect {
         let Upgraded { id, stream, early } = client.tunnel(&query, UPGRADE_BYTES).await?;
         let stream = stream.into_std()?;
         let relayed = relay(&stream, &early)?;
-        if relayed == Relayed::Part {
-            return Ok(BROKEN_PIPE.into());
-        }
-        let ended = await_end(&client, &id).await.map_err(|error| format!("the tunnel broke: {error}"));
-        let (api::Tunnel { context, namespace, pod, .. }, End { reason, clean, message }) = ended?;
-        match reason {
-            Reason::CallerLost if relayed == Relayed::AllInput => return Ok(BROKEN_PIPE.into()),
-            Reason::Unanswered => output::remark(&message),
-            _ if clean => {}
-            _ => {
-                let why = format!("{message} ({})", reason.name());
-                return Err(
-                    format!("context {context:?}: the tunnel to {namespace}/{pod} broke: {why}").into()
-                );
+        let api::Tunnel { end, context, namespace, pod, .. } = loop {
+            let tunnel = client.get_json::<api::Tunnel>(&format!("/v1/tunnels/{id}"), &()).await;
+            match tunnel.map_err(|error| format!("the tunnel broke: {error}"))? {
+                // We closed first, and the sidecar has yet to learn whether the pod took our last bytes.
+                api::Tunnel { end: None, .. } if relayed != Relayed::Part => {
+                    sleep(Duration::from_millis(10)).await
+                }
+                tunnel => break tunnel,
             }
-        }
-        Ok(ExitCode::SUCCESS)
-    }
-}
-
-/// If we closed first, the sidecar has yet to learn whether the pod took our last bytes.
-async fn await_end(client: &Client, id: &str) -> Result<(api::Tunnel, End), client::Error> {
-    loop {
-        let mut tunnel: api::Tunnel = client.get_json(&format!("/v1/tunnels/{id}"), &()).await?;
-        match tunnel.end.take() {
-            Some(end) => return Ok((tunnel, end)),
-            None => tokio::time::sleep(Duration::from_millis(10)).await,
+        };
+        let ours = |end: &End| end.reason == Reason::CallerLost && relayed != Relayed::All;
+        match end.filter(|end| !ours(end)) {
+            Some(End { clean: false, reason, message }) => {
+                let why = format!("{message} ({})", reason.name());
+                Err(format!("context {context:?}: the tunnel to {namespace}/{pod} broke: {why}").into())
+            }
+            Some(End { reason, message, .. }) if relayed != Relayed::Part => {
+                if reason == Reason::Unanswered {
+                    output::remark(&message);
+                }
+                Ok(ExitCode::SUCCESS)
+            }
+            _ => Ok(BROKEN_PIPE.into()),
         }
     }
 }

@@ -24,6 +24,9 @@ impl FromStr for TokenFile {
         if !crate::text::is_file_name(name) {
             return Err("write NAME=CONTEXT, where NAME holds only letters, digits, `-`, `_` and `.`");
         }
+        if context == Some("") {
+            return Err("CONTEXT is empty; name one, or write NAME alone for the current context");
+        }
         Ok(Self { name: name.into(), context: context.map(Into::into) })
     }
 }

@@ -19,7 +19,7 @@ use crate::{
 
 impl Api {
     pub(super) async fn token(&self, query: &CredentialQuery) -> Answer {
-        let context = self.wanted(query)?;
+        let context = self.wanted(for_cluster(query)?)?;
         let (token, expiration_timestamp) =
             context.cluster()?.bare_token().await.map_err(Problem::within(&context))?;
         Ok(json(&Token { token: token.expose_secret().into(), expiration_timestamp }))
@@ -36,7 +36,7 @@ impl Api {
     }
 
     pub(super) async fn refresh(&self, query: &CredentialQuery) -> Answer {
-        let context = self.wanted(query)?;
+        let context = self.wanted(for_cluster(query)?)?;
         let cluster = context.cluster()?;
         let credential = cluster.source.refresh(None).await.map_err(Problem::within(&context))?;
         present(&context, cluster, &credential, query)
@@ -82,6 +82,12 @@ impl Api {
         };
         exec_credential(ExecStatus { token: Some(&keys.token(&bearer)), ..ExecStatus::default() }, query)
     }
+}
+
+/// A caller that asks for the proxy's token must not be handed the cluster's.
+fn for_cluster(query: &CredentialQuery) -> Result<&CredentialQuery, Problem> {
+    let refusal = || Problem::new(StatusCode::BAD_REQUEST, "only /v1/credential takes `proxy`");
+    (!query.proxy).then_some(query).ok_or_else(refusal)
 }
 
 /// A client that read an earlier file would send today's credential to another cluster, or without its impersonation.

@@ -58,6 +58,14 @@ fn the_health_port_serves_nothing_else() {
 fn a_bad_request_is_named_and_harms_nothing() {
     let sidecar = Sidecar::start(&offline());
     assert!(sidecar.get("/v1/token?contxt=other").error(400).contains("contxt"));
+    for route in ["/v1/contexts?context=other", "/v1/tunnels?context=other", "/v1/token?proxy=true"] {
+        sidecar.get(route).error(400);
+    }
+    for (method, route) in
+        [("POST", "/v1/refresh"), ("GET", "/v1/token"), ("GET", "/v1/tunnel?target=a&port=1")]
+    {
+        assert!(sidecar.request(method, route, &[], b"context=other").error(400).contains("send no body"));
+    }
     assert!(sidecar.get("/v1/token?context=test&context=other").error(400).contains("duplicate"));
     assert!(sidecar.get("/v1/refresh").error(405).contains("POST"));
     assert!(sidecar.get("/v1/tunnel?target=a&port=1").error(426).contains("Upgrade: tcp"));

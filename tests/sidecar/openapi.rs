@@ -162,3 +162,13 @@ fn every_route_answers_as_documented() {
         }
     }
 }
+
+#[test]
+fn every_reference_leads_somewhere() {
+    let (spec, text) = (Spec::read(), document("docs/openapi.yaml"));
+    let pointers: Vec<_> = text.split("\"#").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
+    assert_eq!(pointers.len(), text.matches("$ref").count());
+    for pointer in pointers {
+        assert!(spec.0.pointer(pointer).is_some(), "{pointer}");
+    }
+}

@@ -29,6 +29,7 @@ fn an_empty_restriction_is_ambiguous() {
         let refusal = sidecar.cli(&["serve"]).env(name, value).fails();
         assert!(refusal.contains(&format!("{name} is empty")), "{refusal}");
     }
+    assert!(sidecar.cli(&["serve", "--token-file=prod="]).fails().contains("CONTEXT is empty"));
     let refusal = sidecar.cli(&["serve"]).env("KUBEPORTER_ALLOW_NAMESPACE", "one two").fails();
     assert!(refusal.contains("separate several with commas"), "{refusal}");
 }
