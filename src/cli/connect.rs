@@ -58,7 +58,7 @@ impl Connect {
             match tunnel.map_err(|error| format!("the tunnel broke: {error}"))? {
                 // We closed first, and the sidecar has yet to learn whether the pod took our last bytes.
                 api::Tunnel { end: None, .. } if relayed != Relayed::Part => {
-                    sleep(Duration::from_millis(10)).await
+                    sleep(Duration::from_millis(10)).await;
                 }
                 tunnel => break tunnel,
             }
