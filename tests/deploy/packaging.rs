@@ -71,6 +71,30 @@ fn the_kustomize_example_tunnels_with_the_shipped_roles_and_no_more() {
 
 #[test]
 #[ignore = "needs the test cluster"]
+fn the_kustomize_component_keeps_all_that_a_workload_has() {
+    let copy = copy_of_deploy();
+    let example = copy.path().join("kustomize/example");
+    let alike = json!({"name": "TARGET_KUBECONFIG_PATH", "value": "kept"});
+    let notes = json!({"name": "kubeporter-notes", "mountPath": "/notes"});
+    let ours = json!({"name": "KUBECONFIG", "value": "/run/kubeporter/kubeconfig"});
+    for env in [json!([alike]), json!([alike, {"name": "KUBECONFIG", "value": "/earlier"}])] {
+        let pod = json!({"securityContext": {"supplementalGroups": [3000]},
+            "containers": [{"name": "c", "env": env, "volumeMounts": [notes]}]});
+        let workload = json!({"apiVersion": "apps/v1", "kind": "Deployment",
+            "metadata": {"name": "w", "labels": {"kubeporter": "enabled"}}, "spec": {"template": {"spec": pod}}});
+        std::fs::write(example.join("deployment.yaml"), workload.to_string()).unwrap();
+        let built = Cluster::main().kubectl().arg("kustomize").arg(&example).ok();
+        let built: Value = serde_saphyr::from_str(&built).unwrap();
+        let pod = &built["spec"]["template"]["spec"];
+        let mounts = &pod["containers"][0]["volumeMounts"];
+        assert_eq!(pod["containers"][0]["env"], json!([alike, ours]));
+        assert_eq!((&mounts[0], &mounts[1]["name"]), (&notes, &json!("kubeporter")));
+        assert_eq!(pod["securityContext"]["supplementalGroups"], json!([3000, 65532]));
+    }
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
 fn the_helm_examples_job_completes() {
     let namespace = restricted(&Cluster::main().kubeconfig());
     let copy = copy_of_deploy();
@@ -78,7 +102,7 @@ fn the_helm_examples_job_completes() {
     let values = json!({
         "image": CONTROLLER_IMAGE,
         "command": ["sh", "-ec", script],
-        "kubeporter": {"proxyPort": 9754, "args": ["--log-format=json"]},
+        "kubeporter": {"proxyPort": 9754, "args": ["--log-format=json", "", "--max-tunnels", 100]},
     });
     helm(copy.path())
         .args(["install", "example", "example", "--dependency-update", "--values=-", "-n", &namespace.name])

@@ -23,6 +23,15 @@ fn an_empty_variable_is_unset() {
 }
 
 #[test]
+fn what_the_kubelet_sets_for_a_service_is_no_setting() {
+    let builder =
+        Sidecar::builder().kubeconfig(&offline()).env("KUBEPORTER_PROXY_PORT", "tcp://10.96.0.7:80");
+    let sidecar = builder.env("KUBEPORTER_ALLOW_PORT", "udp://10.96.0.8:53").start();
+    assert_eq!(sidecar.token("test"), "plain");
+    assert!(!sidecar.dir().join("kubeconfig-proxy").exists());
+}
+
+#[test]
 fn an_empty_restriction_is_ambiguous() {
     let sidecar = Sidecar::start(&offline());
     for (name, value) in RESTRICTIONS.into_iter().zip(["", " ", ",", ""]) {

@@ -1,4 +1,4 @@
-# Never applied: kustomization.yaml copies these two entries into the workload's first container.
+# Never applied: kustomization.yaml copies these entries into the workload and its first container.
 apiVersion: v1
 kind: Pod
 metadata:
@@ -6,6 +6,9 @@ metadata:
   annotations:
     config.kubernetes.io/local-config: "true"
 spec:
+  securityContext:
+    # The socket's group.
+    supplementalGroups: [65532]
   containers:
     - name: controller
       env:

@@ -6,9 +6,6 @@ metadata:
 spec:
   template:
     spec:
-      securityContext:
-        # The socket's group. This replaces the workload's own list: see docs/deploying.md.
-        supplementalGroups: [65532]
       initContainers:
         - name: kubeporter
           image: kubeporter:0.1.0

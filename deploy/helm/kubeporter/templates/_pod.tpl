@@ -7,7 +7,7 @@
   image: {{ .image | quote }}
   restartPolicy: Always
   {{- with .args }}
-  args: {{ prepend . "serve" | toJson }}
+  args: {{ prepend . "serve" | toStrings | compact | toJson }}
   {{- end }}
   env:
     - {name: KUBEPORTER_KUBECONFIG, value: {{ print "/etc/kubeporter/" .kubeconfig.key | quote }}}

@@ -27,7 +27,7 @@ patches:
                   - name: AZURE_AUTHORITY_HOST
                     valueFrom: {configMapKeyRef: {name: kubeporter-azure, key: AZURE_AUTHORITY_HOST}}
                   - {name: AZURE_FEDERATED_TOKEN_FILE, value: /var/run/secrets/azure/token}
-                  # Replaces a --login that names no client, such as the default, which needs a person.
+                  # Replaces a --login that needs a person, as the default does, or that names no client.
                   - {name: AAD_LOGIN_METHOD, value: workloadidentity}
                 volumeMounts:
                   - {name: kubeporter-azure, mountPath: /var/run/secrets/azure, readOnly: true}
