@@ -32,10 +32,17 @@
     AWS_PAGER: ignore
   withhold: &aws-withhold
     - when: [AWS_PROFILE, AWS_DEFAULT_PROFILE]
-      variables: [AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_WEB_IDENTITY_TOKEN_FILE, AWS_ROLE_ARN]
+      unless: [default]
+      variables: [AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY]
       # Or a profile with no credentials would lead to the node's role.
-      instead: {AWS_EC2_METADATA_DISABLED: "true"}
+      instead: &no-node-role {AWS_EC2_METADATA_DISABLED: "true"}
+    - when: [AWS_PROFILE, AWS_DEFAULT_PROFILE]
+      unless: [default]
+      variables: &irsa [AWS_WEB_IDENTITY_TOKEN_FILE, AWS_ROLE_ARN]
+      instead: *no-node-role
+    - {when: [--profile], variables: *irsa, instead: *no-node-role}
     - when: [AWS_PROFILE, AWS_DEFAULT_PROFILE, AWS_ACCESS_KEY_ID]
+      unless: [default]
       variables: [AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN, AWS_SECURITY_TOKEN, AWS_CREDENTIAL_EXPIRATION]
     - when: [AWS_PROFILE, AWS_DEFAULT_PROFILE]
       variables: [AWS_PROFILE, AWS_DEFAULT_PROFILE]
@@ -47,6 +54,8 @@
     Unable to locate credentials: >-
       give the pod an AWS identity (IRSA or Pod Identity) and name no profile in the stanza,
       or mount a ~/.aws with credentials in the sidecar
+    environment variable not set: &sourced write --profile NAME for AWS_PROFILE, which is run without the sidecar's keys
+    No credentials found in credential_source: *sourced
     could not be found: mount a ~/.aws that defines the profile in the sidecar
 
 - name: eks-authenticator
@@ -99,6 +108,7 @@
     - when: [--account, CLOUDSDK_CORE_ACCOUNT, CLOUDSDK_ACTIVE_CONFIG_NAME]
       variables:
         - CLOUDSDK_CORE_ACCOUNT
+        - CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT
         - CLOUDSDK_AUTH_CREDENTIAL_FILE_OVERRIDE
         - CLOUDSDK_AUTH_ACCESS_TOKEN
         - CLOUDSDK_AUTH_ACCESS_TOKEN_FILE

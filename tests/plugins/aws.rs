@@ -29,6 +29,9 @@ const CONFIG: &str = "
 region = eu-north-1
 [profile bare]
 region = eu-north-1
+[profile sourced]
+role_arn = arn:aws:iam::123456789012:role/SOURCED
+credential_source = Environment
 [profile admin]
 role_arn = arn:aws:iam::123456789012:role/ADMIN
 source_profile = dev

@@ -243,6 +243,13 @@ fn a_stanzas_own_identity_beats_the_pods() {
             );
             assert!(failure(&sidecar, "bare").contains("name no profile"));
         }
+        let stanza = format!("aws --region us-west-2 {GET_TOKEN}");
+        let (variable, flag) =
+            (format!("AWS_PROFILE=sourced {stanza}"), format!("{stanza} --profile sourced"));
+        let sidecar =
+            account.sidecar(programs, &format!("{KEYS} {STS}"), &[("variable", &variable), ("flag", &flag)]);
+        assert!(failure(&sidecar, "variable").contains("write --profile NAME"));
+        assert_eq!(SignedUrl::from_token(&sidecar.token("flag")).key(), "ASIASOURCED");
     }
 }
 

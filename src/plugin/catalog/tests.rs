@@ -222,8 +222,15 @@ fn gke_default_credentials_never_replace_a_chosen_account() {
 
 #[test]
 fn the_sidecars_identity_is_withheld_only_from_a_stanza_that_names_its_own() {
-    let pod =
-        ["AAD_LOGIN_METHOD", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET", "AWS_SESSION_TOKEN", "OCI_CLI_AUTH"];
+    let pod = [
+        "AAD_LOGIN_METHOD",
+        "AZURE_CLIENT_ID",
+        "AZURE_CLIENT_SECRET",
+        "AWS_SESSION_TOKEN",
+        "AWS_ROLE_ARN",
+        "CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT",
+        "OCI_CLI_AUTH",
+    ];
     let pod = pod.map(|name| (name, "spn"));
     let (aks, public) = ("kubelogin get-token", "--client-id 80faf920-1908-4b52-b5ef-a8e7bedfc67a");
     for (line, withheld) in [
@@ -239,6 +246,9 @@ fn the_sidecars_identity_is_withheld_only_from_a_stanza_that_names_its_own() {
         ),
         ("aws eks get-token".into(), ""),
         ("AWS_PROFILE= aws eks get-token".into(), ""),
+        ("AWS_PROFILE=default aws eks get-token".into(), ""),
+        ("aws eks get-token --profile p".into(), "AWS_ROLE_ARN"),
+        ("gke-gcloud-auth-plugin --account=a".into(), "CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT"),
         ("AWS_ACCESS_KEY_ID=k aws-iam-authenticator token".into(), "AWS_SESSION_TOKEN"),
         ("oci ce cluster generate-token --profile DEFAULT".into(), ""),
         ("oci ce cluster generate-token --profile P".into(), "OCI_CLI_AUTH"),
