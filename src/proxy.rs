@@ -89,6 +89,16 @@ pub async fn relay(
     Ok(response.map(Either::Right))
 }
 
+/// Moves a redirect to a path from under the server's prefix to under the one that the caller used.
+pub fn rebase_redirect(headers: &mut HeaderMap, theirs: &str, ours: &str) {
+    let location = headers.get(header::LOCATION).and_then(|location| location.to_str().ok());
+    let Some(path) = location.filter(|it| it.starts_with('/') && !it.starts_with("//")) else { return };
+    let rest = path.strip_prefix(theirs).filter(|rest| rest.starts_with('/')).unwrap_or(path);
+    if let Ok(location) = format!("{ours}{rest}").try_into() {
+        headers.insert(header::LOCATION, location);
+    }
+}
+
 /// Makes a shutdown wait, up to its deadline, until the guard is dropped.
 fn delay_shutdown(drain: &Drain) -> DropGuard {
     let (done, held) = (CancellationToken::new(), drain.clone());
@@ -115,5 +125,25 @@ fn drop_hop_by_hop(headers: &mut HeaderMap, upgrading: bool) {
     }
     if upgrading {
         headers.insert(header::CONNECTION, header::HeaderValue::from_static("Upgrade"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_redirect_to_a_path_is_rebased() {
+        for (given, expected) in [
+            ("/k8s/c1/api/?a=b", "/ours/api/?a=b"),
+            ("/k8s/c12", "/ours/k8s/c12"),
+            ("//elsewhere/k8s/c1/", "//elsewhere/k8s/c1/"),
+            ("https://elsewhere/", "https://elsewhere/"),
+            ("next/", "next/"),
+        ] {
+            let mut headers = HeaderMap::from_iter([(header::LOCATION, given.try_into().unwrap())]);
+            rebase_redirect(&mut headers, "/k8s/c1", "/ours");
+            assert_eq!(headers[header::LOCATION], expected);
+        }
     }
 }

@@ -25,6 +25,15 @@ fn curl(proxy: &Proxy, path: &str) -> Command {
 
 #[test]
 #[ignore = "needs the test cluster"]
+fn a_redirect_leads_back_through_the_proxy() {
+    let proxy = Proxy::start(&Cluster::main().kubeconfig(), &[]);
+    let path = "/api/v1/namespaces/default/pods/box:80/proxy";
+    assert_eq!(proxy.over_socket("GET", path, None).status, 301);
+    assert_eq!(curl(&proxy, path).arg("--location").ok(), "ok");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
 fn copying_a_gib_each_way_leaves_memory_flat() {
     let namespace = Cluster::main().namespace();
     namespace.start_boxes(&["store"]);
