@@ -44,7 +44,7 @@ fn open_at_once(routes: &[Route], count: usize) -> (f64, Vec<Connection>) {
 pub fn burst(stage: &Stage, report: &mut Report) {
     let count = stage.size(100, 10);
     for round_trip in [0, FAR] {
-        let [kubectl, spdy, ours] = take_turns(stage.rounds(3), WAYS, |&mut way| {
+        let [kubectl, spdy, ours] = take_turns(stage.rounds(9), WAYS, |&mut way| {
             let site = stage.site(round_trip);
             let routes = used_routes(&site, way, &[POD.into()]);
             let first = open_at_once(&routes, count).0;
