@@ -5,6 +5,7 @@ use std::{ffi::c_int, time::Duration};
 
 const M_TRIM_THRESHOLD: c_int = -1;
 const M_MMAP_THRESHOLD: c_int = -3;
+const M_ARENA_MAX: c_int = -8;
 
 #[allow(unsafe_code, reason = "no library wraps these calls; they take no pointer")]
 unsafe extern "C" {
@@ -16,6 +17,8 @@ unsafe extern "C" {
 pub fn manage() {
     mallopt(M_MMAP_THRESHOLD, 1 << 20);
     mallopt(M_TRIM_THRESHOLD, 2 << 20);
+    // A trim leaves the top of any other arena alone, and each thread that runs a plugin would get one.
+    mallopt(M_ARENA_MAX, 1);
     tokio::spawn(async {
         loop {
             tokio::time::sleep(Duration::from_secs(5)).await;

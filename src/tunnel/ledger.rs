@@ -37,6 +37,10 @@ impl Records {
             self.ended.drain(..oldest);
         }
         let json = serde_json::to_vec(tunnel).expect("a tunnel is plain data");
+        // A ring comes to touch all of its capacity, so that must not double.
+        if self.ended.capacity() - self.ended.len() < json.len() {
+            self.ended.reserve_exact(json.len().max(self.ended.len() / 8));
+        }
         self.lengths.push_back(json.len());
         self.ended.extend(json);
     }
