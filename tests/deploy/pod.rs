@@ -73,7 +73,8 @@ impl<'a> Pod<'a> {
 
     /// Writes a file that only the controller can read.
     pub fn write(&self, path: &str, content: &str) {
-        self.sh(&format!("umask 077; cat >{path}")).run_with(content).ok();
+        // As an argument, because the stdin of a short `kubectl exec` does not always arrive whole.
+        self.sh(&format!(r#"umask 077; printf %s "$0" >{path}"#)).arg(content).ok();
     }
 
     /// `connect ARGUMENTS`, aimed at a box pod's `hostname` port, must reach the pod of this name.

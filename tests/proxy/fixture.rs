@@ -69,6 +69,6 @@ pub fn config_map(name: &str, value: &str) -> Value {
 
 /// Makes a box pod's web server run `script` for `/cgi-bin/script`.
 pub fn install_cgi(namespace: &Namespace, pod: &str, script: &str) {
-    let install = "mkdir /www/cgi-bin && cd /www/cgi-bin && cat >script && chmod +x script";
-    namespace.kubectl().args(["exec", "-i", pod, "--", "sh", "-c", install]).run_with(script).ok();
+    let install = r#"mkdir /www/cgi-bin && cd /www/cgi-bin && printf %s "$0" >script && chmod +x script"#;
+    namespace.kubectl().args(["exec", pod, "--", "sh", "-c", install, script]).ok();
 }
