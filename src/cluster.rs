@@ -78,6 +78,12 @@ pub struct Cluster {
     connections: Arc<Connections>,
 }
 
+impl PartialEq for Cluster {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
 impl Cluster {
     fn new(access: Access, source: Arc<Source>, keep_spares: bool) -> Result<Self, String> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);

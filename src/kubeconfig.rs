@@ -23,7 +23,7 @@ pub use watch::Watcher;
 
 use self::{
     files::{Files, Sighting},
-    merge::Merged,
+    merge::{Merged, Texts},
 };
 use crate::plugin::Catalog;
 
@@ -116,7 +116,8 @@ pub struct Loader {
 
 /// What the latest load that succeeded was made from.
 struct LastGood {
-    merged: Merged,
+    /// Not parsed: thousands of small allocations made under load would each keep a page from the system.
+    texts: Texts,
     fingerprint: String,
     /// The tokens, keys and certificates that it read.
     named: BTreeMap<PathBuf, Sighting>,
@@ -138,15 +139,16 @@ impl Loader {
     /// Reads the files and all that they refer to. A fault in one context stays in that context.
     pub fn load(&mut self) -> Result<Kubeconfig, Error> {
         self.files.forget_reads();
-        let merged = merge::merge(&self.paths, &mut self.files)?;
-        if !merged.found && !self.optional {
+        let texts = Texts::read(&self.paths, &mut self.files)?;
+        let merged = texts.merge()?;
+        if texts.is_empty() && !self.optional {
             return Err(Error::Missing(self.paths.clone()));
         }
-        self.optional &= !merged.found;
+        self.optional &= texts.is_empty();
         let kubeconfig = self.resolve(&merged)?;
         let mut named = self.files.seen().clone();
         named.retain(|path, _| !self.paths.contains(path));
-        self.last_good = Some(LastGood { merged, fingerprint: kubeconfig.fingerprint.clone(), named });
+        self.last_good = Some(LastGood { texts, fingerprint: kubeconfig.fingerprint.clone(), named });
         Ok(kubeconfig)
     }
 
@@ -154,7 +156,7 @@ impl Loader {
     /// Otherwise a typo would stop the rotation of tokens, the pod's own included.
     fn last_good_if_rotated(&mut self) -> Option<Kubeconfig> {
         let mut last = self.last_good.take()?;
-        let resolved = self.resolve(&last.merged).ok();
+        let resolved = last.texts.merge().and_then(|merged| self.resolve(&merged)).ok();
         let mut named = self.files.seen().clone();
         named.retain(|path, _| last.named.contains_key(path));
         // Files that went missing along with the kubeconfig are no reason to drop what they held.

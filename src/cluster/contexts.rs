@@ -1,7 +1,7 @@
 //! The contexts in service, and what a reload keeps of the ones before.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     path::PathBuf,
     sync::Arc,
 };
@@ -48,6 +48,7 @@ impl LookupError {
 }
 
 /// One context in service.
+#[derive(PartialEq)]
 pub struct Context {
     /// Its name.
     pub name: String,
@@ -105,21 +106,22 @@ pub struct Contexts {
     pub current: Option<String>,
     /// See [`crate::kubeconfig::fingerprint`].
     pub fingerprint: String,
-    by_name: BTreeMap<String, Arc<Context>>,
+    /// Sorted.
+    by_name: Vec<Arc<Context>>,
     by_user: HashMap<String, Vec<Arc<Context>>>,
 }
 
 impl Contexts {
     /// All of them, by name.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Context>> {
-        self.by_name.values()
+        self.by_name.iter()
     }
 
     /// The one called `name`, or the current one.
     pub fn named(&self, name: Option<&str>) -> Result<&Arc<Context>, LookupError> {
         let name = name.filter(|name| !name.is_empty()).or(self.current.as_deref());
         let name = name.ok_or_else(|| LookupError::NoCurrent(self.some_names()))?;
-        self.by_name.get(name).ok_or_else(|| match name {
+        self.get(name).ok_or_else(|| match name {
             IN_CLUSTER => LookupError::NotInCluster,
             _ => LookupError::Unknown { name: name.into(), known: self.some_names() },
         })
@@ -155,9 +157,13 @@ impl Contexts {
         Ok(context)
     }
 
+    fn get(&self, name: &str) -> Option<&Arc<Context>> {
+        self.by_name.get(self.by_name.binary_search_by_key(&name, |context| &context.name).ok()?)
+    }
+
     fn some_names(&self) -> String {
         const SHOWN: usize = 10;
-        let names: Vec<_> = self.by_name.keys().take(SHOWN).collect();
+        let names: Vec<_> = self.iter().map(|context| &context.name).take(SHOWN).collect();
         format!(
             "{names:?}{}",
             if self.by_name.len() > SHOWN { " and more; see `kubeporter status`" } else { "" }
@@ -229,7 +235,7 @@ impl Registry {
         let (current, fingerprint) = (kubeconfig.current.clone(), kubeconfig.fingerprint.clone());
         let mut new = Contexts { current, fingerprint, ..Contexts::default() };
         for (name, entry) in &kubeconfig.contexts {
-            let context = Arc::new(Context {
+            let context = Context {
                 name: name.clone(),
                 file: entry.file.clone(),
                 cluster_name: entry.cluster.clone(),
@@ -240,11 +246,14 @@ impl Registry {
                     .as_ref()
                     .map_err(String::clone)
                     .and_then(|it| self.cluster(it, &mut known)),
-            });
+            };
+            // A copy made under load would lie among the tunnels' buffers, and keep their pages once they have gone.
+            let context =
+                old.get(name).filter(|old| ***old == context).cloned().unwrap_or_else(|| context.into());
             if entry.file.is_some() {
                 new.by_user.entry(entry.user.clone()).or_default().push(context.clone());
             }
-            new.by_name.insert(name.clone(), context);
+            new.by_name.push(context);
         }
         let kept: HashSet<_> = new.clusters().map(|cluster| cluster.id).collect();
         old.clusters()

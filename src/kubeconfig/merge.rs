@@ -8,6 +8,7 @@ use std::{
 };
 
 use kube::config::{AuthInfo, Cluster, Context};
+use secrecy::{ExposeSecret, SecretString};
 
 use super::{Error, files::Files, parse::parse};
 
@@ -19,27 +20,44 @@ pub struct Entry<T> {
 
 #[derive(Default)]
 pub struct Merged {
-    pub found: bool,
     pub current: Option<String>,
     pub clusters: BTreeMap<String, Entry<Cluster>>,
     pub users: BTreeMap<String, Entry<AuthInfo>>,
     pub contexts: BTreeMap<String, Entry<Context>>,
 }
 
-pub fn merge(paths: &[PathBuf], files: &mut Files) -> Result<Merged, Error> {
-    let mut merged = Merged::default();
-    for path in paths {
-        let text = match files.read_once(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => continue,
-            Err(error) => Err(error.to_string()),
-            Ok((_, true)) => Err("it is not Unicode text; save it as UTF-8".into()),
-            Ok((text, false)) => Ok(text),
-        };
-        text.and_then(|text| refuse_truncated(text, path, files))
-            .and_then(|text| merged.add(&text, &path.as_path().into()))
-            .map_err(|cause| Error::Broken { file: path.clone(), cause })?;
+/// The content of those files of a list that exist.
+pub struct Texts(Vec<(Arc<Path>, SecretString)>);
+
+impl Texts {
+    pub fn read(paths: &[PathBuf], files: &mut Files) -> Result<Self, Error> {
+        let mut texts = Vec::new();
+        for path in paths {
+            let text = match files.read_once(path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                Err(error) => Err(error.to_string()),
+                Ok((_, true)) => Err("it is not Unicode text; save it as UTF-8".into()),
+                Ok((text, false)) => refuse_truncated(text, path, files),
+            };
+            let text = text.map_err(|cause| Error::Broken { file: path.clone(), cause })?;
+            texts.push((path.as_path().into(), text.into()));
+        }
+        Ok(Self(texts))
     }
-    Ok(merged)
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn merge(&self) -> Result<Merged, Error> {
+        let mut merged = Merged::default();
+        for (file, text) in &self.0 {
+            merged
+                .add(text.expose_secret(), file)
+                .map_err(|cause| Error::Broken { file: file.to_path_buf(), cause })?;
+        }
+        Ok(merged)
+    }
 }
 
 /// An empty file is a valid kubeconfig, but one that has become empty is about to be written.
@@ -57,7 +75,6 @@ fn refuse_truncated(text: String, path: &PathBuf, files: &mut Files) -> Result<S
 impl Merged {
     fn add(&mut self, text: &str, file: &Arc<Path>) -> Result<(), String> {
         let config = parse(text)?;
-        self.found = true;
         self.current = self.current.take().or(config.current_context);
         add(
             &mut self.clusters,

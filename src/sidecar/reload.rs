@@ -27,27 +27,37 @@ pub fn start(loader: Loader, api: Arc<Api>, volume: Volume, proxy: Option<Server
     tokio::spawn(publish(to_write, api.clone(), volume.clone()));
     let runtime = Handle::current();
     let mut watcher = Watcher::new(loader);
-    let reload = move || {
+    let mut reload = move || {
         let _spawn_there = runtime.enter();
+        let loaded = watcher.next_load().map_err(|error| error.to_string()).and_then(|kubeconfig| {
+            let files =
+                Published::render(&kubeconfig, &volume, proxy.as_ref()).map_err(|error| error.to_string())?;
+            put_in_service(&kubeconfig, &api);
+            _ = rendered.send(Some(Arc::new(files)));
+            Ok(())
+        });
+        report(loaded, &api);
+    };
+    let reload_forever = move || {
         loop {
-            let loaded = watcher.next_load().map_err(|error| error.to_string()).and_then(|kubeconfig| {
-                let files = Published::render(&kubeconfig, &volume, proxy.as_ref())
-                    .map_err(|error| error.to_string())?;
-                put_in_service(&kubeconfig, &api);
-                _ = rendered.send(Some(Arc::new(files)));
-                Ok(())
-            });
-            METRICS.reloads.get_or_create(&[("result", if loaded.is_ok() { "ok" } else { "error" })]).inc();
-            METRICS.kubeconfig_ok.set(loaded.is_ok().into());
-            if let Err(cause) = &loaded {
-                let meanwhile =
-                    if api.registry.contexts().is_ok() { "the last good one stays" } else { "waiting" };
-                tracing::warn!("{cause} ({meanwhile})");
+            // glibc keeps hundreds of a thread's freed blocks, and so their pages, until the thread ends.
+            if thread::scope(|scope| thread::Builder::new().spawn_scoped(scope, &mut reload).is_err()) {
+                // At the pod's limit of processes.
+                reload();
             }
-            api.registry.set_load_error(loaded.err());
         }
     };
-    thread::Builder::new().name("kubeconfig".into()).spawn(reload).map(drop)
+    thread::Builder::new().name("kubeconfig".into()).spawn(reload_forever).map(drop)
+}
+
+fn report(loaded: Result<(), String>, api: &Api) {
+    METRICS.reloads.get_or_create(&[("result", if loaded.is_ok() { "ok" } else { "error" })]).inc();
+    METRICS.kubeconfig_ok.set(loaded.is_ok().into());
+    if let Err(cause) = &loaded {
+        let meanwhile = if api.registry.contexts().is_ok() { "the last good one stays" } else { "waiting" };
+        tracing::warn!("{cause} ({meanwhile})");
+    }
+    api.registry.set_load_error(loaded.err());
 }
 
 fn put_in_service(kubeconfig: &Kubeconfig, api: &Api) {
