@@ -220,9 +220,10 @@ fn allow(given: &str, entries: &[Arc<Entry>]) -> Result<Arc<Entry>, CatalogError
     // A command that is also in the catalog keeps its files, and what is withheld from it.
     let known = entries.iter().filter(|entry| entry.commands.contains(&name));
     let files = known.clone().flat_map(|entry| entry.files.clone()).collect();
+    let aliases = known.clone().flat_map(|entry| entry.aliases.clone()).collect();
     let withhold = known.flat_map(|entry| entry.withhold.clone()).collect();
     let (provider, commands) = ("--allow-plugin".into(), vec![name.clone()]);
-    Ok(Arc::new(Entry { name, provider, commands, program, files, withhold, ..Entry::default() }))
+    Ok(Arc::new(Entry { name, provider, commands, program, files, aliases, withhold, ..Entry::default() }))
 }
 
 #[cfg(test)]

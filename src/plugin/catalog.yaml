@@ -33,14 +33,12 @@
   withhold: &aws-withhold
     - when: [AWS_PROFILE, AWS_DEFAULT_PROFILE]
       unless: [default]
-      variables: [AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY]
+      variables: [AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_WEB_IDENTITY_TOKEN_FILE, AWS_ROLE_ARN]
       # Or a profile with no credentials would lead to the node's role.
       instead: &no-node-role {AWS_EC2_METADATA_DISABLED: "true"}
-    - when: [AWS_PROFILE, AWS_DEFAULT_PROFILE]
-      unless: [default]
-      variables: &irsa [AWS_WEB_IDENTITY_TOKEN_FILE, AWS_ROLE_ARN]
+    - when: [--profile]
+      variables: [AWS_WEB_IDENTITY_TOKEN_FILE, AWS_ROLE_ARN]
       instead: *no-node-role
-    - {when: [--profile], variables: *irsa, instead: *no-node-role}
     - when: [AWS_PROFILE, AWS_DEFAULT_PROFILE, AWS_ACCESS_KEY_ID]
       unless: [default]
       variables: [AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN, AWS_SECURITY_TOKEN, AWS_CREDENTIAL_EXPIRATION]
@@ -95,8 +93,9 @@
     CLOUDSDK_CORE_PROJECT: name
     CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT: name
     USE_GKE_GCLOUD_AUTH_PLUGIN: ignore
-  # Default credentials ignore all of these, so the token would be another identity's.
+  # Each switch ignores all that is listed for it, so the token would be another identity's.
   conflicts:
+    --use_edge_cloud: [--account]
     --use_application_default_credentials:
       - --account
       - --impersonate_service_account
@@ -112,6 +111,13 @@
         - CLOUDSDK_AUTH_CREDENTIAL_FILE_OVERRIDE
         - CLOUDSDK_AUTH_ACCESS_TOKEN
         - CLOUDSDK_AUTH_ACCESS_TOKEN_FILE
+    # The plugin returns this one without calling gcloud. The others only say who impersonates.
+    - when: [--impersonate_service_account, CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT]
+      variables: [CLOUDSDK_AUTH_ACCESS_TOKEN]
+    # gcloud takes an unknown configuration for an empty one, and goes on to the node's account.
+    - when: [CLOUDSDK_ACTIVE_CONFIG_NAME]
+      unless: [default]
+      set: {CLOUDSDK_CORE_CHECK_GCE_METADATA: "false"}
   without: {program: gcloud, add: --use_application_default_credentials}
   files: [{path: .config/gcloud, variable: CLOUDSDK_CONFIG}]
   login:
@@ -260,13 +266,18 @@
   env:
     DIGITALOCEAN_ACCESS_TOKEN: any
     DIGITALOCEAN_CONTEXT: name
+  withhold:
+    # In any other context, doctl ignores the token.
+    - when: [--access-token, DIGITALOCEAN_ACCESS_TOKEN]
+      set: {DIGITALOCEAN_CONTEXT: default}
   # Not the whole directory: the cache in it is keyed by cluster, not by account.
   files: [{path: .config/doctl/config.yaml}]
   login:
     flags: [--sso-issuer-url]
     fix: save the kubeconfig again with an API token in place of single sign-on
   hints:
-    access token is required: set DIGITALOCEAN_ACCESS_TOKEN on the sidecar, or mount ~/.config/doctl/config.yaml in it
+    access token is required: >-
+      set DIGITALOCEAN_ACCESS_TOKEN on the sidecar and use --context=default, or mount ~/.config/doctl/config.yaml in it
 
 - name: oci
   provider: OCI
@@ -286,10 +297,18 @@
   withhold:
     - when: [--profile, OCI_CLI_PROFILE]
       unless: [DEFAULT]
-      variables: [OCI_CLI_AUTH, OCI_CLI_USER, OCI_CLI_TENANCY, OCI_CLI_FINGERPRINT, OCI_CLI_KEY_FILE, OCI_CLI_KEY_CONTENT]
+      variables:
+        - OCI_CLI_AUTH
+        - OCI_CLI_USER
+        - OCI_CLI_TENANCY
+        - OCI_CLI_FINGERPRINT
+        - OCI_CLI_KEY_FILE
+        - OCI_CLI_KEY_CONTENT
+        - OCI_CLI_SECURITY_TOKEN_FILE
+        - OCI_CLI_DELEGATION_TOKEN_FILE
   files: [{path: .oci}]
   login:
-    prompts: [Do you want to re-authenticate, Could not find config file]
+    prompts: [Do you want to re-authenticate, Could not find config file, Private key passphrase]
     fix: mount a ~/.oci with an API key in the sidecar, or set OCI_CLI_AUTH on it to a principal that the pod has
 
 - name: nebius
@@ -303,7 +322,7 @@
     NEBIUS_PROFILE: name
   withhold:
     - when: [--profile, NEBIUS_PROFILE]
-      variables: [NEBIUS_IAM_TOKEN]
+      variables: [NEBIUS_IAM_TOKEN, NEBIUS_IAM_TOKEN_FILE, NEBIUS_IMPERSONATE_SERVICE_ACCOUNT_ID]
   files: [{path: .nebius}]
   login:
     prompts: [Switch to your browser]
@@ -324,5 +343,7 @@
   defaults: {TELEPORT_TOOLS_VERSION: "off"}
   files: [{path: .tsh, variable: TELEPORT_HOME}]
   login:
-    prompts: [Not logged in, If browser window does not open, Enter password, not a terminal]
-    fix: mount a ~/.tsh with a live session in the sidecar, or use a kubeconfig written by Teleport's Machine ID
+    prompts: [Not logged in, If browser window does not open, Enter password, not a terminal, Having problems with relogin]
+    fix: >-
+      mount a ~/.tsh with a live session in the sidecar,
+      or use a kubeconfig that Teleport's Machine ID wrote with disable_exec_plugin

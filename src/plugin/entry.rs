@@ -61,6 +61,21 @@ impl Entry {
         }
     }
 
+    /// Splits `--flag=value`, `-f=value` and `-fvalue`. Go programs may also have `-flag`.
+    pub fn split_flag<'a>(&self, arg: &'a str) -> (&'a str, Option<&'a str>) {
+        let (name, value) = arg.split_once('=').map_or((arg, None), |(name, value)| (name, Some(value)));
+        let listed = self.flags.contains_key(name) || self.aliases.contains_key(name);
+        match arg.char_indices().nth(2) {
+            Some((at, _)) if !listed && !arg.starts_with("--") => (&arg[..at], Some(&arg[at..])),
+            _ => (name, value),
+        }
+    }
+
+    /// The name under which the flag that is `written` so is listed.
+    pub fn main_name<'a>(&'a self, written: &'a str) -> &'a str {
+        self.aliases.get(written).map_or(written, String::as_str)
+    }
+
     /// The programs that can serve this entry, best first.
     pub fn programs(&self) -> Vec<PathBuf> {
         let own = self.program.clone().or_else(|| self.commands.first().map(PathBuf::from));

@@ -50,13 +50,11 @@ pub(super) fn trusted(
     pod: &Variables,
 ) -> Result<Vetted, Refusal> {
     let mut env: Variables = settable(env).cloned().collect();
-    let flag = |name: &str| {
-        args.iter().enumerate().rev().find_map(|(at, arg)| match arg.strip_prefix(name)? {
-            "" => args.get(at + 1).map(String::as_str),
-            rest => rest.strip_prefix('='),
-        })
-    };
-    let withheld = withhold(&entry.withhold, flag, &mut env, pod);
+    let flags = args.iter().enumerate().filter(|(_, arg)| arg.starts_with('-')).filter_map(|(at, arg)| {
+        let (written, attached) = entry.split_flag(arg);
+        Some((entry.main_name(written), attached.or(args.get(at + 1).map(String::as_str))?))
+    });
+    let withheld = withhold(&entry.withhold, &flags.collect(), &mut env, pod);
     let loads = |name: &&String| name.contains('=') || LOADERS.iter().any(|prefix| name.starts_with(prefix));
     match env.keys().find(loads) {
         Some(name) => Err(Refusal::Loader { plugin: entry.name.clone(), variable: label(name) }),
@@ -88,11 +86,11 @@ impl<'a> Vetting<'a> {
         self.arguments(args)?;
         self.variables(env)?;
         // A login that needs a person can only work by the sidecar's identity taking its place.
-        if self.login(&Variables::new()).is_ok() {
-            let flag = |name: &str| self.flags.get(name).copied();
-            self.vetted.withheld = withhold(&self.entry.withhold, flag, &mut self.vetted.env, self.pod);
+        if self.login(|_| None).is_ok() {
+            self.vetted.withheld =
+                withhold(&self.entry.withhold, &self.flags, &mut self.vetted.env, self.pod);
         }
-        self.login(self.pod)?;
+        self.login(|name| self.pod.get(name).filter(|_| !self.vetted.withheld.contains(name)))?;
         if let Some(refusal) = self.flags.keys().find_map(|flag| self.conflict(flag)) {
             return Err(refusal);
         }
@@ -127,8 +125,8 @@ impl<'a> Vetting<'a> {
     }
 
     fn flag(&mut self, arg: &'a str, rest: &mut impl Iterator<Item = &'a str>) -> Result<(), Refusal> {
-        let (written, attached) = self.split_flag(arg);
-        let name = self.entry.aliases.get(written).map_or(written, String::as_str);
+        let (written, attached) = self.entry.split_flag(arg);
+        let name = self.entry.main_name(written);
         let Some(kind) = self.entry.flags.get(name) else {
             return Err(self.not_listed(format!("the flag `{}` is not allowed", label(written))));
         };
@@ -157,16 +155,6 @@ impl<'a> Vetting<'a> {
             }
         }
         Ok(())
-    }
-
-    /// Splits `--flag=value`, `-f=value` and `-fvalue`. Go programs may also have `-flag`.
-    fn split_flag(&self, arg: &'a str) -> (&'a str, Option<&'a str>) {
-        let (name, value) = arg.split_once('=').map_or((arg, None), |(name, value)| (name, Some(value)));
-        let listed = self.entry.flags.contains_key(name) || self.entry.aliases.contains_key(name);
-        match arg.char_indices().nth(2) {
-            Some((at, _)) if !listed && !arg.starts_with("--") => (&arg[..at], Some(&arg[at..])),
-            _ => (name, value),
-        }
     }
 
     fn variables(&mut self, env: &'a [(String, String)]) -> Result<(), Refusal> {
@@ -203,11 +191,12 @@ impl<'a> Vetting<'a> {
         Err(self.not_listed(format!("the value of `{setting}` must be {expected}")))
     }
 
-    fn login(&self, pod: &Variables) -> Result<(), Refusal> {
+    /// Refuses a login that needs a person, given the variables that the plugin would inherit.
+    fn login(&self, inherited: impl Fn(&str) -> Option<&'a String>) -> Result<(), Refusal> {
         let Some(login) = &self.entry.login else { return Ok(()) };
         let flag = login.flags.iter().find(|flag| self.flags.contains_key(flag.as_str()));
         let by_flag = flag.map(|flag| ("browser".into(), format!("set by {flag}")));
-        match by_flag.or_else(|| self.attended_mode(login.mode.as_ref()?, pod)) {
+        match by_flag.or_else(|| self.attended_mode(login.mode.as_ref()?, inherited)) {
             Some((mode, chosen_by)) => {
                 let (plugin, fix) = (self.entry.name.clone(), login.fix.clone());
                 Err(Refusal::NeedsPerson { plugin, mode, chosen_by, fix })
@@ -217,16 +206,18 @@ impl<'a> Vetting<'a> {
     }
 
     /// The login mode in force and where it comes from, if it needs a person.
-    fn attended_mode(&self, mode: &Mode, pod: &Variables) -> Option<(String, String)> {
+    fn attended_mode(
+        &self,
+        mode: &Mode,
+        inherited: impl Fn(&str) -> Option<&'a String>,
+    ) -> Option<(String, String)> {
         let overridable = !mode.variable_unless.as_deref().is_some_and(|flag| self.flags.contains_key(flag));
-        let from = |variables: &Variables, whose: &str| {
-            let name = mode.variable.as_ref().filter(|_| overridable)?;
-            Some((variables.get(name)?.clone(), format!("set by {whose} {name}")))
+        let from_variable = |name: &String| match self.vetted.env.get(name) {
+            Some(value) => Some((value.clone(), format!("set by the stanza's {name}"))),
+            None => Some((inherited(name)?.clone(), format!("set by the sidecar's {name}"))),
         };
         let from_flag = |value: &&str| (value.to_string(), format!("set by {}", mode.flag));
-        let withheld = mode.variable.as_ref().is_some_and(|name| self.vetted.withheld.contains(name));
-        from(&self.vetted.env, "the stanza's")
-            .or_else(|| from(pod, "the sidecar's").filter(|_| !withheld))
+        (mode.variable.as_ref().filter(|_| overridable).and_then(from_variable))
             .or_else(|| self.flags.get(mode.flag.as_str()).map(from_flag))
             .or_else(|| Some((mode.default.clone(), "the default".into())))
             .filter(|(chosen, _)| mode.need_a_person.contains(chosen))

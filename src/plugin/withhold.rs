@@ -1,7 +1,7 @@
 //! Plugins rank variables above profiles and flags, so the sidecar's own identity would silently replace one
 //! that a stanza names. Those variables are withheld from such a stanza's runs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
@@ -16,29 +16,39 @@ pub(super) struct Rule {
     /// Values of those that name nobody in particular.
     #[serde(default)]
     unless: Vec<String>,
+    #[serde(default)]
     variables: Vec<String>,
     /// Set if any was withheld, so that the plugin cannot go on to a third identity.
     #[serde(default)]
     instead: Variables,
+    /// Set in any case, to outrank the sidecar's files or its node.
+    #[serde(default)]
+    set: Variables,
 }
 
 /// The `pod`'s variables that a stanza with these `flags` and `env` must not get. Adds to `env` what replaces them.
-pub(super) fn withhold<'a>(
+pub(super) fn withhold(
     rules: &[Rule],
-    flags: impl Fn(&str) -> Option<&'a str>,
+    flags: &BTreeMap<&str, &str>,
     env: &mut Variables,
     pod: &Variables,
 ) -> BTreeSet<String> {
     let mut withheld = BTreeSet::new();
-    for Rule { when, unless, variables, instead } in rules {
-        let mut values = when.iter().filter_map(|name| flags(name).or(env.get(name).map(String::as_str)));
-        let present: Vec<_> = variables.iter().filter(|name| pod.contains_key(*name)).cloned().collect();
-        if !present.is_empty()
-            && values.any(|value| !value.is_empty() && !unless.iter().any(|it| it == value))
+    for Rule { when, unless, variables, instead, set } in rules {
+        let value_of =
+            |name: &String| flags.get(name.as_str()).copied().or(env.get(name).map(String::as_str));
+        if !when
+            .iter()
+            .filter_map(value_of)
+            .any(|value| !value.is_empty() && !unless.iter().any(|it| it == value))
         {
-            withheld.extend(present);
-            env.extend(instead.clone());
+            continue;
         }
+        let present: Vec<_> = variables.iter().filter(|name| pod.contains_key(*name)).cloned().collect();
+        for (name, value) in set.iter().chain(instead.iter().filter(|_| !present.is_empty())) {
+            env.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+        withheld.extend(present);
     }
     withheld
 }

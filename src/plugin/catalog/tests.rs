@@ -229,7 +229,9 @@ fn the_sidecars_identity_is_withheld_only_from_a_stanza_that_names_its_own() {
         "AWS_SESSION_TOKEN",
         "AWS_ROLE_ARN",
         "CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT",
+        "CLOUDSDK_AUTH_ACCESS_TOKEN",
         "OCI_CLI_AUTH",
+        "OCI_CLI_DELEGATION_TOKEN_FILE",
     ];
     let pod = pod.map(|name| (name, "spn"));
     let (aks, public) = ("kubelogin get-token", "--client-id 80faf920-1908-4b52-b5ef-a8e7bedfc67a");
@@ -248,14 +250,48 @@ fn the_sidecars_identity_is_withheld_only_from_a_stanza_that_names_its_own() {
         ("AWS_PROFILE= aws eks get-token".into(), ""),
         ("AWS_PROFILE=default aws eks get-token".into(), ""),
         ("aws eks get-token --profile p".into(), "AWS_ROLE_ARN"),
-        ("gke-gcloud-auth-plugin --account=a".into(), "CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT"),
+        (
+            "gke-gcloud-auth-plugin --account=a".into(),
+            "CLOUDSDK_AUTH_ACCESS_TOKEN CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT",
+        ),
+        ("gke-gcloud-auth-plugin --impersonate_service_account=a".into(), "CLOUDSDK_AUTH_ACCESS_TOKEN"),
         ("AWS_ACCESS_KEY_ID=k aws-iam-authenticator token".into(), "AWS_SESSION_TOKEN"),
         ("oci ce cluster generate-token --profile DEFAULT".into(), ""),
-        ("oci ce cluster generate-token --profile P".into(), "OCI_CLI_AUTH"),
+        ("oci ce cluster generate-token --profile P".into(), "OCI_CLI_AUTH OCI_CLI_DELEGATION_TOKEN_FILE"),
     ] {
         for allowed in [&[][..], &["aws-iam-authenticator", "oci"]] {
             let given = catalog(&pod, allowed).resolve(&Stanza::from_line(&line)).unwrap().given;
             assert_eq!(Vec::from_iter(given.withheld.clone()).join(" "), withheld, "{line}");
+        }
+    }
+}
+
+#[test]
+fn a_named_identity_outranks_the_sidecars_files_and_its_node() {
+    let (doctl, gke) = ("doctl kubernetes cluster kubeconfig exec-credential 1", "gke-gcloud-auth-plugin");
+    for (line, variable, value) in [
+        (doctl.into(), "DIGITALOCEAN_CONTEXT", None),
+        (format!("{doctl} --access-token t"), "DIGITALOCEAN_CONTEXT", Some("default")),
+        (format!("DIGITALOCEAN_CONTEXT=own {doctl} --access-token t"), "DIGITALOCEAN_CONTEXT", Some("own")),
+        (gke.into(), "CLOUDSDK_CORE_CHECK_GCE_METADATA", None),
+        (
+            format!("CLOUDSDK_ACTIVE_CONFIG_NAME=prod {gke}"),
+            "CLOUDSDK_CORE_CHECK_GCE_METADATA",
+            Some("false"),
+        ),
+    ] {
+        assert_eq!(resolve(&line).unwrap().given.env.get(variable).map(String::as_str), value, "{line}");
+    }
+    assert!(refusal(&format!("{gke} --use_edge_cloud --account=a")).contains("--account"));
+}
+
+#[test]
+fn every_spelling_of_a_flag_names_an_identity() {
+    for tenant in ["--tenant-id t", "--tenant-id=t", "-t t", "-t=t", "-tt"] {
+        for allowed in [&[][..], &["kubelogin"]] {
+            let stanza = Stanza::from_line(&format!("kubelogin get-token -l spn {tenant}"));
+            let given = catalog(&[("AZURE_TENANT_ID", "ours")], allowed).resolve(&stanza).unwrap().given;
+            assert!(given.withheld.contains("AZURE_TENANT_ID"), "{tenant} {allowed:?}");
         }
     }
 }
