@@ -22,7 +22,7 @@ pub struct Object {
     /// The label selector of its pods.
     pub selector: Option<String>,
     pub headless: bool,
-    /// What controls a pod, as `KIND/NAME`.
+    /// What controls it, as `KIND/NAME`.
     controller: Option<String>,
     /// A service's ports, or those of a pod's containers. Only TCP can be forwarded.
     pub ports: Vec<DeclaredPort>,
@@ -86,15 +86,24 @@ fn selector(value: &Value) -> Option<String> {
 impl Object {
     /// For a pod that `target` selects. Selectors overlap, as a canary's or a migration job's often does.
     pub fn is_another_workloads(&self, target: &Target) -> bool {
-        self.controller.as_deref().is_some_and(|controller| match target.kind {
-            Kind::Service => false,
-            // A deployment names each replica set after itself and a hash.
-            Kind::Deployment => {
-                let stem = controller.strip_prefix("replicaset/").and_then(|name| name.rsplit_once('-'));
-                stem.is_none_or(|(stem, _)| stem != target.name)
+        self.controller.is_some()
+            && match target.kind {
+                Kind::Service => false,
+                // A deployment names each replica set after itself and a hash.
+                Kind::Deployment => self
+                    .replica_set()
+                    .and_then(|name| name.rsplit_once('-'))
+                    .is_none_or(|(stem, _)| stem != target.name),
+                _ => !self.is_controlled_by(target),
             }
-            _ => controller != target.to_string(),
-        })
+    }
+
+    pub fn is_controlled_by(&self, target: &Target) -> bool {
+        self.controller == Some(target.to_string())
+    }
+
+    pub fn replica_set(&self) -> Option<&str> {
+        self.controller.as_deref()?.strip_prefix("replicaset/")
     }
 
     pub fn port(&self, wanted: &Port) -> Option<&DeclaredPort> {

@@ -1,6 +1,6 @@
 //! From a target and a port to one pod and one port number.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -115,11 +115,32 @@ impl Resolver<'_> {
         let service_port = (target.kind == Kind::Service).then(|| service_port(object, port)).transpose()?;
         let labelled = Query::PodsLabelled(selector);
         let pods = self.find(&labelled, fresh).await?;
-        let pod = best(&pods, target)?;
+        let pod = self.own_pod(&pods, fresh).await?;
         match service_port {
             Some((requested, port)) => reach(pod, &port, Some(requested), labelled),
             None => reach(pod, port, None, labelled),
         }
+    }
+
+    /// The best of the target's own among the `pods` that it selects.
+    async fn own_pod(self, pods: &Objects, fresh: bool) -> Result<&Object, Error> {
+        let target = &self.request.target;
+        let by_name = best(pods.values().filter(|pod| !pod.is_another_workloads(target)), target);
+        if by_name.is_ok() || target.kind != Kind::Deployment {
+            return by_name;
+        }
+        // A replica set that the deployment adopted has kept its name, so only the set itself can tell.
+        let sets: BTreeSet<_> =
+            pods.values().filter(|pod| pod.ready).filter_map(Object::replica_set).collect();
+        for name in sets {
+            if let Ok(found) = self.find(&Query::Named(Kind::ReplicaSet, name.into()), fresh).await
+                && found.values().any(|set| set.is_controlled_by(target))
+                && let Ok(pod) = best(pods.values().filter(|pod| pod.replica_set() == Some(name)), target)
+            {
+                return Ok(pod);
+            }
+        }
+        by_name
     }
 }
 
@@ -137,9 +158,8 @@ fn running(pod: &Object) -> Result<&Object, Error> {
 }
 
 /// The oldest Ready pod, so that the choice, and its warm links, last.
-fn best<'a>(pods: &'a Objects, target: &Target) -> Result<&'a Object, Error> {
-    let own = pods.values().filter(|pod| !pod.is_another_workloads(target));
-    let live = own.filter(|pod| pod.phase == "Running" && !pod.terminating && is_object_name(&pod.name));
+fn best<'a>(pods: impl Iterator<Item = &'a Object> + Clone, target: &Target) -> Result<&'a Object, Error> {
+    let live = pods.filter(|pod| pod.phase == "Running" && !pod.terminating && is_object_name(&pod.name));
     live.clone().filter(|pod| pod.ready).min_by_key(|pod| pod.created).ok_or_else(|| {
         Error::NotReady(match { live }.next() {
             Some(pod) => {

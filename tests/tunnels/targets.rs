@@ -85,6 +85,21 @@ fn a_workload_never_leads_to_another_workloads_pod() {
 
 #[test]
 #[ignore = "needs the test cluster"]
+fn a_deployment_leads_to_the_pods_that_it_adopted() {
+    let namespace = Cluster::main().namespace();
+    let sidecar = Sidecar::start(&namespace.kubeconfig());
+    let mut deployment = workload("apps/v1", "Deployment", "before");
+    namespace.apply(&deployment);
+    let pod = who(&sidecar, "deploy/before", "11");
+
+    namespace.kubectl().args(["delete", "deploy/before", "--cascade=orphan"]).ok();
+    deployment["metadata"]["name"] = "renamed".into();
+    namespace.apply(&deployment);
+    assert_eq!(who(&sidecar, "deploy/renamed", "11"), pod);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
 fn new_tunnels_follow_a_rollout_while_the_old_pod_is_still_terminating() {
     let namespace = Cluster::main().namespace();
     let mut deployment = workload("apps/v1", "Deployment", "web");
