@@ -1,5 +1,7 @@
 //! The Kustomize component, the Helm chart, the RBAC roles and the alerts.
 
+use std::{path::Path, process::Command};
+
 use serde_json::{Value, json};
 
 use crate::pod::{CLI, Pod, WHOAMI};
@@ -69,27 +71,54 @@ fn the_kustomize_example_tunnels_with_the_shipped_roles_and_no_more() {
     assert!(pod.sh("kubectl exec web-0 -- true").fails().contains("forbidden"));
 }
 
+/// The Kustomize example's build, with a workload of this pod in place of its own.
+fn kustomize(copy: &Path, pod: &Value) -> Command {
+    let example = copy.join("kustomize/example");
+    let workload = json!({"apiVersion": "apps/v1", "kind": "Deployment",
+        "metadata": {"name": "w", "labels": {"kubeporter": "enabled"}}, "spec": {"template": {"spec": pod}}});
+    std::fs::write(example.join("deployment.yaml"), workload.to_string()).unwrap();
+    let mut build = Cluster::main().kubectl();
+    build.arg("kustomize").arg(example);
+    build
+}
+
+fn kustomized(pod: &Value) -> Value {
+    let built = kustomize(copy_of_deploy().path(), pod).ok();
+    serde_saphyr::from_str::<Value>(&built).unwrap()["spec"]["template"]["spec"].take()
+}
+
 #[test]
 #[ignore = "needs the test cluster"]
 fn the_kustomize_component_keeps_all_that_a_workload_has() {
-    let copy = copy_of_deploy();
-    let example = copy.path().join("kustomize/example");
     let alike = json!({"name": "TARGET_KUBECONFIG_PATH", "value": "kept"});
     let notes = json!({"name": "kubeporter-notes", "mountPath": "/notes"});
     let ours = json!({"name": "KUBECONFIG", "value": "/run/kubeporter/kubeconfig"});
     for env in [json!([alike]), json!([alike, {"name": "KUBECONFIG", "value": "/earlier"}])] {
-        let pod = json!({"securityContext": {"supplementalGroups": [3000]},
-            "containers": [{"name": "c", "env": env, "volumeMounts": [notes]}]});
-        let workload = json!({"apiVersion": "apps/v1", "kind": "Deployment",
-            "metadata": {"name": "w", "labels": {"kubeporter": "enabled"}}, "spec": {"template": {"spec": pod}}});
-        std::fs::write(example.join("deployment.yaml"), workload.to_string()).unwrap();
-        let built = Cluster::main().kubectl().arg("kustomize").arg(&example).ok();
-        let built: Value = serde_saphyr::from_str(&built).unwrap();
-        let pod = &built["spec"]["template"]["spec"];
+        let pod = kustomized(&json!({"securityContext": {"supplementalGroups": [3000]},
+            "containers": [{"name": "c", "env": env, "volumeMounts": [notes]}]}));
         let mounts = &pod["containers"][0]["volumeMounts"];
         assert_eq!(pod["containers"][0]["env"], json!([alike, ours]));
         assert_eq!((&mounts[0], &mounts[1]["name"]), (&notes, &json!("kubeporter")));
         assert_eq!(pod["securityContext"]["supplementalGroups"], json!([3000, 65532]));
+    }
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn the_kustomize_component_fills_a_null_field_or_names_it() {
+    let plain = json!({"containers": [{"name": "c"}]});
+    let nulls = json!({"securityContext": null, "volumes": null, "initContainers": null, "containers": [{"name": "c"}]});
+    assert_eq!(kustomized(&nulls), kustomized(&plain));
+    for (field, pod) in [
+        ("/env/", json!({"containers": [{"name": "c", "env": null}]})),
+        ("/volumeMounts/", json!({"containers": [{"name": "c", "volumeMounts": null}]})),
+        (
+            "/supplementalGroups/",
+            json!({"securityContext": {"supplementalGroups": null}, "containers": [{"name": "c"}]}),
+        ),
+    ] {
+        let refusal = kustomize(copy_of_deploy().path(), &pod).fails();
+        assert!(refusal.contains(field), "{refusal}");
     }
 }
 

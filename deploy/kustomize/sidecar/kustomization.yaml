@@ -27,3 +27,5 @@ replacements:
       - select: {labelSelector: kubeporter=enabled}
         fieldPaths: ['spec.template.spec.securityContext.supplementalGroups.[=65532]']
         options: {create: true}
+transformers:
+  - check.yaml

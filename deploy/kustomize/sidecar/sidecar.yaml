@@ -6,6 +6,8 @@ metadata:
 spec:
   template:
     spec:
+      # Turns a `null` into a map, to which kustomization.yaml can add.
+      securityContext: {}
       initContainers:
         - name: kubeporter
           image: kubeporter:0.1.0
