@@ -57,13 +57,14 @@ impl Api {
 
     async fn relay(&self, context: &Context, request: Request<Incoming>, path: &str) -> Answer {
         self.taking_work()?;
-        let ours = request.uri().path().strip_suffix(path).unwrap_or_default().to_owned();
+        let uri = request.uri().clone();
+        let ours = uri.path().strip_suffix(path).unwrap_or_default();
         let path = if path.is_empty() { "/" } else { path };
-        let target = request.uri().query().map_or_else(|| path.into(), |query| format!("{path}?{query}"));
+        let target = uri.query().map_or_else(|| path.into(), |query| format!("{path}?{query}"));
         let cluster = context.cluster()?;
         let relayed = proxy::relay(cluster, request, &target, &self.drain).await;
         let mut response = relayed.map_err(Problem::within(context))?;
-        proxy::rebase_redirect(response.headers_mut(), &cluster.access.server.prefix, &ours);
+        proxy::rebase_redirect(response.headers_mut(), &cluster.access.server.prefix, ours);
         Ok(response)
     }
 }

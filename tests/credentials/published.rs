@@ -3,8 +3,6 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
-use std::thread::sleep;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -138,7 +136,7 @@ fn credential_answers_in_the_version_asked_for_and_waits_for_a_restart() {
     sidecar.kill();
     assert!(sidecar.cli(&["credential", "--wait=0"]).fails().contains("start `kubeporter serve`"));
     let mut waiting = ask(&sidecar, "v1").start();
-    sleep(Duration::from_secs(1));
+    assert!(sidecar.cli(&["credential", "--wait=7s"]).fails().contains("waiting for the kubeporter sidecar"));
     assert!(waiting.is_running());
     sidecar.restart();
     assert!(waiting.finish().ok().contains(r#""token":"secret""#));

@@ -43,6 +43,13 @@ fn no_variable_sends_the_published_binary_to_another_sidecar() {
 }
 
 #[test]
+fn a_padded_directory_variable_names_the_same_directory() {
+    let sidecar = Sidecar::start(&offline());
+    let padded = format!(" {}\n", sidecar.dir().display());
+    assert_eq!(clean_command(kubeporter()).env("KUBEPORTER_DIR", padded).arg("token").ok(), "plain");
+}
+
+#[test]
 fn the_longest_directory_works_and_a_longer_one_is_explained() {
     let builder = Sidecar::builder().kubeconfig(&offline());
     let command = |verb, length: usize| {
