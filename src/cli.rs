@@ -105,11 +105,7 @@ pub fn main() -> ExitCode {
 
 /// One thread: the work is copying bytes between sockets, and a hand-over between threads costs more than it does.
 fn block_on(work: impl Future<Output = Outcome>) -> Outcome {
-    // Threads for blocking work end soon, since each holds freed memory for as long as it lives.
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .thread_keep_alive(Duration::from_millis(100))
-        .build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(work);
     // A name look-up that hangs must not hold up the exit.
     runtime.shutdown_background();

@@ -5,6 +5,7 @@
 
 pub mod api;
 pub mod atomic_file;
+pub mod blocking;
 pub mod cli;
 pub mod client;
 pub mod cluster;

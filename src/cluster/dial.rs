@@ -2,7 +2,12 @@
 
 mod route;
 
-use std::{env, io, sync::Arc, time::Duration};
+use std::{
+    env, io,
+    net::{SocketAddr, ToSocketAddrs},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use http::Uri;
@@ -10,6 +15,7 @@ use hyper_util::{
     client::{
         legacy::connect::{
             HttpConnector,
+            dns::Name,
             proxy::{SocksV5, Tunnel},
         },
         proxy::matcher::Intercept,
@@ -25,7 +31,7 @@ use tokio_rustls::TlsConnector;
 use tower::{BoxError, ServiceExt, service_fn};
 
 use super::{read_ahead::ReadAhead, tls};
-use crate::{kubeconfig::Server, text::causes};
+use crate::{blocking, kubeconfig::Server, text::causes};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 
@@ -67,7 +73,7 @@ async fn connect(server: &Arc<Server>, tls: Option<Arc<ClientConfig>>) -> Result
 }
 
 async fn tcp(address: Uri) -> Result<Box<dyn Io>, BoxError> {
-    let mut connector = HttpConnector::new();
+    let mut connector = HttpConnector::new_with_resolver(service_fn(look_up));
     connector.enforce_http(false);
     connector.set_nodelay(true);
     // Watches and logs can be silent for hours, and have no pings of their own.
@@ -75,6 +81,10 @@ async fn tcp(address: Uri) -> Result<Box<dyn Io>, BoxError> {
     connector.set_keepalive_interval(Some(Duration::from_secs(5)));
     connector.set_keepalive_retries(Some(3));
     Ok(Box::new(ReadAhead::new(connector.oneshot(address).await?.into_inner())))
+}
+
+async fn look_up(name: Name) -> io::Result<impl Iterator<Item = SocketAddr>> {
+    blocking::run(move || (name.as_str(), 0).to_socket_addrs()).await?
 }
 
 async fn secure(stream: Box<dyn Io>, config: Arc<ClientConfig>, name: &str) -> Result<Box<dyn Io>, BoxError> {

@@ -180,7 +180,7 @@ impl Runner {
         work: impl FnOnce(&Setting, &Invocation) -> Result<T, RunError> + Send + 'static,
     ) -> Result<T, RunError> {
         let (setting, owned) = (self.setting.clone(), invocation.clone());
-        let done = tokio::task::spawn_blocking(move || work(&setting, &owned)).await;
+        let done = crate::blocking::run(move || work(&setting, &owned)).await;
         done.map_err(|e| RunError::Start { plugin: invocation.name().into(), cause: e.to_string() })?
     }
 }

@@ -13,6 +13,7 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use serde_json::Value;
 
+use crate::control_group::ControlGroup;
 use crate::memory_cap::Capped;
 use crate::support::{Cluster, Kubeconfig, PATIENCE, Plugin, Response, Sidecar, eventually, free_port, port};
 use crate::traffic::expect;
@@ -190,4 +191,36 @@ fn soak_limit_on_plugin_output_and_on_the_size_of_a_kubeconfig() {
     fs::File::options().write(true).open(sidecar.source()).unwrap().set_len(4 << 30).unwrap();
     eventually("its refusal", || sidecar.metric("kubeporter_kubeconfig_ok") == 0.0);
     capped.report("100 plugins that print without end, then a kubeconfig of 4 GiB");
+}
+
+#[test]
+#[ignore = "needs a test cluster of its own"]
+fn soak_limit_on_the_pods_processes() {
+    let (cluster, group) = (Cluster::main(), ControlGroup::new("pids"));
+    let plugin = Plugin::tokens(&cluster, 3600);
+    let by_name = cluster.entry_at("https://localhost:6443");
+    let config = (cluster.kubeconfig().context("plugin", cluster.entry(), plugin.user())).context(
+        "named",
+        by_name,
+        cluster.token_user(),
+    );
+    let sidecar = Sidecar::builder().kubeconfig(&config).plugin(&plugin).start();
+    let mut tunnel = sidecar.tunnel("box", port::ECHO);
+    let needing_a_thread = ["/v1/token?context=plugin", "/v1/proxy/named/version"];
+
+    group.set("cgroup.procs", &sidecar.pid());
+    group.set("pids.max", &0);
+    for route in needing_a_thread {
+        let message = sidecar.get(route).error(502);
+        assert!(message.contains("limit of processes"), "{message}");
+    }
+    for namespace in ["one", "two"] {
+        sidecar.reload(&config.clone().namespace(namespace));
+    }
+    tunnel.assert_echoes(b"still here");
+
+    group.set("pids.max", &"max");
+    eventually("threads to start again", || {
+        needing_a_thread.iter().all(|route| sidecar.get(route).status == 200)
+    });
 }

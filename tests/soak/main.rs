@@ -6,6 +6,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod control_group;
 mod credentials;
 mod faults;
 mod footprint;
