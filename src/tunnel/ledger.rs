@@ -8,6 +8,7 @@ use std::{
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
+use serde::Serialize;
 
 use super::resolve::{Request, Resolved};
 use crate::{
@@ -25,7 +26,7 @@ pub struct Ledger(Mutex<Records>);
 #[derive(Default)]
 struct Records {
     live: HashMap<String, Arc<Record>>,
-    /// Ended tunnels as JSON, end to end, and the length of each. As thousands of small allocations
+    /// Ended tunnels serialized end to end, and the length of each. As thousands of small allocations
     /// made at the height of a burst, they would each keep a page from going back to the system.
     ended: VecDeque<u8>,
     lengths: VecDeque<usize>,
@@ -36,25 +37,29 @@ impl Records {
         if let Some(oldest) = (self.lengths.len() == RECENT).then(|| self.lengths.pop_front()).flatten() {
             self.ended.drain(..oldest);
         }
-        let json = serde_json::to_vec(tunnel).expect("a tunnel is plain data");
+        let bytes = serialized(tunnel);
         // A ring comes to touch all of its capacity, so that must not double.
-        if self.ended.capacity() - self.ended.len() < json.len() {
-            self.ended.reserve_exact(json.len().max(self.ended.len() / 8));
+        if self.ended.capacity() - self.ended.len() < bytes.len() {
+            self.ended.reserve_exact(bytes.len().max(self.ended.len() / 8));
         }
-        self.lengths.push_back(json.len());
-        self.ended.extend(json);
+        self.lengths.push_back(bytes.len());
+        self.ended.extend(bytes);
     }
 
-    /// The ended tunnels whose JSON starts with `prefix`, newest first.
-    fn recent<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = Tunnel> + 'a {
+    /// The ended tunnels whose bytes start with `prefix`, newest first. The id comes first.
+    fn recent<'a>(&'a self, prefix: &'a [u8]) -> impl Iterator<Item = Tunnel> + 'a {
         let mut end = self.ended.len();
         self.lengths.iter().rev().filter_map(move |length| {
             end -= length;
-            let json = self.ended.range(end..end + length).copied();
-            let wanted = json.clone().take(prefix.len()).eq(prefix.bytes());
-            wanted.then(|| serde_json::from_slice(&Vec::from_iter(json)).ok())?
+            let bytes = self.ended.range(end..end + length);
+            let wanted = bytes.clone().take(prefix.len()).eq(prefix);
+            wanted.then(|| postcard::from_bytes(&Vec::from_iter(bytes.copied())).ok())?
         })
     }
+}
+
+fn serialized(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_allocvec(value).expect("a tunnel is plain data")
 }
 
 pub struct Record {
@@ -127,14 +132,14 @@ impl Ledger {
     pub fn get(&self, id: &str) -> Option<Tunnel> {
         let records = self.0.lock();
         let live = records.live.get(id).map(|record| record.tunnel.lock().clone());
-        live.or_else(|| records.recent(&format!(r#"{{"id":"{id}""#)).find(|tunnel| tunnel.id == id))
+        live.or_else(|| records.recent(&serialized(&id)).next())
     }
 
     /// All live and recent tunnels, oldest first.
     pub fn list(&self) -> Vec<Tunnel> {
         let records = self.0.lock();
         let live = records.live.values().map(|record| record.tunnel.lock().clone());
-        let mut tunnels: Vec<_> = live.chain(records.recent("")).collect();
+        let mut tunnels: Vec<_> = live.chain(records.recent(&[])).collect();
         tunnels.sort_by_key(|tunnel| tunnel.opened);
         tunnels
     }
