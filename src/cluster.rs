@@ -114,10 +114,11 @@ impl Cluster {
     /// Sends `request`, whose URI is a path. It is sent again only when the server cannot have acted on it.
     pub async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, Error> {
         let (mut head, body) = request.into_parts();
-        let reaches_a_program = reaches_a_program(head.uri.path());
+        let subresource = subresource(head.uri.path());
+        let reaches_a_program = subresource == Some(Subresource::Proxy);
         let only_reads =
             matches!(head.method, Method::GET | Method::HEAD) && !head.headers.contains_key(header::UPGRADE);
-        let harmless = !reaches_a_program && (only_reads || head.uri.path().ends_with("/portforward"));
+        let harmless = !reaches_a_program && (only_reads || subresource == Some(Subresource::PortForward));
         self.address(&mut head)?;
 
         let mut credential = self.source.get().await?;
@@ -215,14 +216,24 @@ impl Cluster {
     }
 }
 
-/// Through a `proxy` subresource, a 401 or a silence may come from a program that has acted.
-fn reaches_a_program(path: &str) -> bool {
+/// Those for which the method does not say whether a request may be repeated.
+#[derive(PartialEq)]
+enum Subresource {
+    /// A 401 or a silence may come from a program that has acted.
+    Proxy,
+    /// Nothing reaches the pod until a stream is opened.
+    PortForward,
+}
+
+fn subresource(path: &str) -> Option<Subresource> {
     let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
     let segments: Vec<_> = path.split('/').filter(|segment| !segment.is_empty()).take(7).collect();
-    matches!(
-        segments[..],
-        ["api", _, "namespaces", _, "pods" | "services", _, "proxy"] | ["api", _, "nodes", _, "proxy", ..]
-    )
+    match segments[..] {
+        ["api", _, "namespaces", _, "pods" | "services", _, "proxy"]
+        | ["api", _, "nodes", _, "proxy", ..] => Some(Subresource::Proxy),
+        ["api", _, "namespaces", _, "pods", _, "portforward"] => Some(Subresource::PortForward),
+        _ => None,
+    }
 }
 
 fn signed(head: &Parts, credential: &Credential, body: Body) -> Request<Body> {

@@ -71,6 +71,16 @@ fn a_write_whose_reply_was_lost_is_not_repeated() {
 
 #[test]
 #[ignore = "needs the test cluster"]
+fn a_write_to_an_object_called_portforward_is_not_repeated_either() {
+    let relayed = Relayed::start();
+    relayed.namespace.apply(&config_map("portforward", ""));
+    let path = format!("/api/v1/namespaces/{}/configmaps/portforward", relayed.namespace.name);
+    let delete = || relayed.proxy.over_socket("DELETE", &path, None);
+    relayed.lose_the_reply(delete, || relayed.relay.lost_bytes() > 0).error(502);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
 fn a_read_whose_reply_was_lost_is_repeated() {
     let relayed = Relayed::start();
     let read = || relayed.proxy.over_socket("GET", "/api/v1/namespaces/default/pods/box", None);
