@@ -148,9 +148,10 @@ impl Catalog {
 
     /// Of the entries with this command, the one that the arguments are meant for.
     fn entry_for(&self, command: &str, args: &[String]) -> Option<&Arc<Entry>> {
-        let has_flag = |flag: &String| args.iter().any(|arg| arg.split('=').next() == Some(flag));
         self.entries.iter().filter(|entry| entry.commands.iter().any(|name| name == command)).max_by_key(
             |entry| {
+                let has_flag =
+                    |flag: &String| args.iter().any(|arg| entry.main_name(entry.split_flag(arg).0) == flag);
                 let marked = entry.marker.as_ref().map(has_flag);
                 (has_subcommand(entry, args), marked == Some(true), marked.is_none())
             },
@@ -217,13 +218,18 @@ fn allow(given: &str, entries: &[Arc<Entry>]) -> Result<Arc<Entry>, CatalogError
     }
     let program =
         path.map(std::path::absolute).transpose().map_err(|_| refuse("PATH is empty; write NAME=PATH"))?;
-    // A command that is also in the catalog keeps its files, and what is withheld from it.
-    let known = entries.iter().filter(|entry| entry.commands.contains(&name));
-    let files = known.clone().flat_map(|entry| entry.files.clone()).collect();
-    let aliases = known.clone().flat_map(|entry| entry.aliases.clone()).collect();
-    let withhold = known.flat_map(|entry| entry.withhold.clone()).collect();
     let (provider, commands) = ("--allow-plugin".into(), vec![name.clone()]);
-    Ok(Arc::new(Entry { name, provider, commands, program, files, aliases, withhold, ..Entry::default() }))
+    let mut entry = Entry { name, provider, commands, program, ..Entry::default() };
+    // A command that is also in the catalog keeps what it needs to run, and to run as the right identity.
+    for known in entries.iter().filter(|known| known.commands.contains(&entry.name)) {
+        entry.fallback = known.fallback.clone().filter(|_| entry.program.is_none());
+        entry.files.extend(known.files.clone());
+        entry.defaults.extend(known.defaults.clone());
+        entry.flags.extend(known.flags.clone());
+        entry.aliases.extend(known.aliases.clone());
+        entry.withhold.extend(known.withhold.clone());
+    }
+    Ok(Arc::new(entry))
 }
 
 #[cfg(test)]

@@ -105,6 +105,7 @@
       - CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT
   withhold:
     - when: [--account, CLOUDSDK_CORE_ACCOUNT, CLOUDSDK_ACTIVE_CONFIG_NAME]
+      unless: [default]
       variables:
         - CLOUDSDK_CORE_ACCOUNT
         - CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT

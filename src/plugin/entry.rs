@@ -84,7 +84,7 @@ impl Entry {
 }
 
 /// What the value of a flag, argument or variable may be.
-#[derive(Deserialize, PartialEq, Eq)]
+#[derive(Deserialize, Clone, PartialEq, Eq)]
 #[serde(
     untagged,
     expecting = "expected switch, word, name, any, ignore, ignore-switch, a list of values or {from-pod: VARIABLE}"
@@ -99,7 +99,7 @@ pub(super) enum Kind {
     },
 }
 
-#[derive(Deserialize, PartialEq, Eq)]
+#[derive(Deserialize, Clone, PartialEq, Eq)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Plain {
     /// A flag that takes no value.

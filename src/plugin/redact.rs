@@ -43,6 +43,7 @@ impl Secrets {
         }
         if !arg.starts_with("--") {
             self.add(arg);
+            self.add(arg.strip_prefix('-').and_then(|short| short.get(1..)).unwrap_or_default());
         }
     }
 
@@ -148,10 +149,10 @@ mod tests {
 
     #[test]
     fn short_values_are_blanked_only_as_words() {
-        let args = ["--profile", "dev", "--pin=12"];
+        let args = ["--profile", "dev", "--pin=12", "-phunter2"];
         let add = |secrets: &mut Secrets| args.iter().for_each(|arg| secrets.add_argument(arg));
-        let said = tail(add, "--profile (dev) on device 123, pin 12");
-        assert_eq!(said, "--profile (***) on device 123, pin ***");
+        let said = tail(add, "--profile (dev) on device 123, pin 12, password hunter2");
+        assert_eq!(said, "--profile (***) on device 123, pin ***, password ***");
     }
 
     #[test]

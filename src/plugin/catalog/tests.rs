@@ -254,6 +254,7 @@ fn the_sidecars_identity_is_withheld_only_from_a_stanza_that_names_its_own() {
             "gke-gcloud-auth-plugin --account=a".into(),
             "CLOUDSDK_AUTH_ACCESS_TOKEN CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT",
         ),
+        ("CLOUDSDK_ACTIVE_CONFIG_NAME=default gke-gcloud-auth-plugin".into(), ""),
         ("gke-gcloud-auth-plugin --impersonate_service_account=a".into(), "CLOUDSDK_AUTH_ACCESS_TOKEN"),
         ("AWS_ACCESS_KEY_ID=k aws-iam-authenticator token".into(), "AWS_SESSION_TOKEN"),
         ("oci ce cluster generate-token --profile DEFAULT".into(), ""),
@@ -283,6 +284,18 @@ fn a_named_identity_outranks_the_sidecars_files_and_its_node() {
         assert_eq!(resolve(&line).unwrap().given.env.get(variable).map(String::as_str), value, "{line}");
     }
     assert!(refusal(&format!("{gke} --use_edge_cloud --account=a")).contains("--account"));
+}
+
+#[test]
+fn an_allowed_command_keeps_its_fallback_and_its_single_dash_flags() {
+    let programs = |allowed| catalog(&[], &[allowed]).allowed[0].programs();
+    assert_eq!(programs("aws"), [Path::new("aws"), Path::new("kubeporter-eks")]);
+    assert_eq!(programs("aws=/opt/aws"), [Path::new("/opt/aws")]);
+
+    let acme = "[{name: a, commands: [a], flags: {-profile: name}, withhold: [{when: [-profile], variables: [KEY]}]}]";
+    let allowed = allow("a", &extended(acme).unwrap().entries).unwrap();
+    let (args, pod) = (["-profile".into(), "p".into()], [("KEY".into(), "ours".into())].into());
+    assert!(vet::trusted(&allowed, &args, &[], &pod).unwrap().withheld.contains("KEY"));
 }
 
 #[test]
