@@ -23,10 +23,10 @@ metadata:
   name: kubeporter-resolve
 rules:
   - apiGroups: [""]
-    resources: [pods, services]
+    resources: [pods, services, replicationcontrollers]
     verbs: [get, list, watch]
   - apiGroups: [apps]
-    resources: [deployments, replicasets, statefulsets]
+    resources: [deployments, replicasets, statefulsets, daemonsets]
     verbs: [get, list, watch]
   - apiGroups: [batch]
     resources: [jobs]

@@ -15,7 +15,7 @@ use std::{
     sync::Arc,
 };
 
-pub use files::{default_paths, fingerprint, never_updates};
+pub use files::{default_paths, fingerprint, listed_paths, never_updates};
 pub use in_cluster::{IN_CLUSTER, Pod};
 pub use server::{Server, ServerPattern};
 pub use user::{Impersonation, Login, Secrets};

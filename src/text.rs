@@ -52,10 +52,16 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 /// Whether `name` is an RFC 1123 label, as a namespace must be.
 pub fn is_dns_label(name: &str) -> bool {
-    (1..=63).contains(&name.len())
-        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-        && !name.starts_with('-')
-        && !name.ends_with('-')
+    name.len() <= 63 && !name.contains('.') && is_object_name(name)
+}
+
+/// Whether `name` is an RFC 1123 subdomain, as the name of a pod, service or workload must be.
+pub fn is_object_name(name: &str) -> bool {
+    let is_part = |part: &str| {
+        let inner = part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        inner && !part.is_empty() && !part.starts_with('-') && !part.ends_with('-')
+    };
+    name.len() <= 253 && name.split('.').all(is_part)
 }
 
 /// Whether `name` is a plain, visible file name.

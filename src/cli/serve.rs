@@ -1,6 +1,6 @@
 //! `serve`, and the flags that it shares with `check` and `plugins`.
 
-use std::{env, ffi::OsString, io, net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
+use std::{ffi::OsString, io, net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
 
 use clap::{Args, ValueEnum, value_parser};
 use tracing::level_filters::LevelFilter;
@@ -8,7 +8,7 @@ use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 use super::Outcome;
 use crate::{
-    kubeconfig::{Loader, Pod, Policy, ServerPattern},
+    kubeconfig::{Loader, Pod, Policy, ServerPattern, listed_paths},
     plugin::{Catalog, CatalogError, Runner},
     publish::TokenFile,
     sidecar::{self, Forward, Listeners, Sidecar},
@@ -59,10 +59,8 @@ pub struct KubeconfigFlags {
 impl KubeconfigFlags {
     pub fn loader(&self) -> Result<Loader, CatalogError> {
         let (servers, token_dirs) = (self.allow_server.clone(), self.allow_token_dir.clone());
-        let paths = self.kubeconfig.as_ref().filter(|list| !list.is_empty());
-        let paths = paths.map(|list| env::split_paths(list).filter(|path| path != "").collect());
         Ok(Loader::new(
-            paths,
+            self.kubeconfig.as_deref().and_then(listed_paths),
             Policy { catalog: self.catalog.load()?, servers, token_dirs, confine_keys: in_pod() },
             Pod::detect(),
         ))

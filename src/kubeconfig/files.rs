@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     env,
+    ffi::OsStr,
     fs::File,
     io::{self, Read},
     os::unix::fs::MetadataExt,
@@ -182,12 +183,15 @@ pub fn shown(path: &Path) -> String {
     if pasted { "(the value looks like content, not a path)".into() } else { format!("{text:?}") }
 }
 
+/// The files in a list such as `KUBECONFIG`, unless it is empty.
+pub fn listed_paths(list: &OsStr) -> Option<Vec<PathBuf>> {
+    (!list.is_empty()).then(|| env::split_paths(list).filter(|path| path != "").collect())
+}
+
 /// The files that kubectl reads when given none.
 pub fn default_paths() -> Vec<PathBuf> {
-    match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
-        Some(list) => env::split_paths(&list).filter(|path| path != "").collect(),
-        None => vec![Path::new(&env::var_os("HOME").unwrap_or_default()).join(".kube/config")],
-    }
+    listed_paths(&env::var_os("KUBECONFIG").unwrap_or_default())
+        .unwrap_or_else(|| vec![Path::new(&env::var_os("HOME").unwrap_or_default()).join(".kube/config")])
 }
 
 /// A warning, if the file is a mount of its own, as a `subPath` is. The kubelet never updates those.

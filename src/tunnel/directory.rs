@@ -76,9 +76,11 @@ impl Directory {
         let mut latest = entry.read.lock().await;
         match &*latest {
             Some((ended, result)) if *ended > asked => result.clone(),
-            // Some roles may only port-forward; asking again would cost every open a round trip.
+            // An open can do without either of these; asking again would cost every open a round trip.
             Some((ended, forbidden @ Err(Error::Refused { code: StatusCode::FORBIDDEN, .. })))
-                if matches!(query, Query::Named(Kind::Pod, _)) && !fresh && ended.elapsed() < KEPT_FOR =>
+                if matches!(query, Query::Named(Kind::Pod | Kind::ReplicaSet, _))
+                    && !fresh
+                    && ended.elapsed() < KEPT_FOR =>
             {
                 forbidden.clone()
             }

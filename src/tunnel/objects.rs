@@ -10,7 +10,7 @@ use kube::core::{DynamicObject, Selector};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::target::{Kind, Port, Target};
+use super::target::Port;
 
 /// An object of any target kind, cut down so that watching many costs little.
 #[derive(Clone, Debug, Default)]
@@ -23,7 +23,7 @@ pub struct Object {
     pub selector: Option<String>,
     pub headless: bool,
     /// What controls it, as `KIND/NAME`.
-    controller: Option<String>,
+    pub controller: Option<String>,
     /// A service's ports, or those of a pod's containers. Only TCP can be forwarded.
     pub ports: Vec<DeclaredPort>,
     pub phase: String,
@@ -68,8 +68,8 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-fn controller(pod: &ObjectMeta) -> Option<String> {
-    let controller = pod.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
+fn controller(object: &ObjectMeta) -> Option<String> {
+    let controller = object.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
     Some(format!("{}/{}", controller.kind.to_lowercase(), controller.name))
 }
 
@@ -84,28 +84,6 @@ fn selector(value: &Value) -> Option<String> {
 }
 
 impl Object {
-    /// For a pod that `target` selects. Selectors overlap, as a canary's or a migration job's often does.
-    pub fn is_another_workloads(&self, target: &Target) -> bool {
-        self.controller.is_some()
-            && match target.kind {
-                Kind::Service => false,
-                // A deployment names each replica set after itself and a hash.
-                Kind::Deployment => self
-                    .replica_set()
-                    .and_then(|name| name.rsplit_once('-'))
-                    .is_none_or(|(stem, _)| stem != target.name),
-                _ => !self.is_controlled_by(target),
-            }
-    }
-
-    pub fn is_controlled_by(&self, target: &Target) -> bool {
-        self.controller == Some(target.to_string())
-    }
-
-    pub fn replica_set(&self) -> Option<&str> {
-        self.controller.as_deref()?.strip_prefix("replicaset/")
-    }
-
     pub fn port(&self, wanted: &Port) -> Option<&DeclaredPort> {
         self.ports.iter().find(|declared| match wanted {
             Port::Number(number) => declared.port == *number,

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use futures_util::future::try_join_all;
 use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -10,12 +11,12 @@ use super::{
     Error,
     directory::{Directory, Objects, Query},
     objects::Object,
-    target::{Kind, Port, Target, is_object_name},
+    target::{Kind, Port, Target},
 };
 use crate::{
     api::{End, Reason, TunnelQuery},
     cluster::Cluster,
-    text::{duration, is_dns_label},
+    text::{duration, is_dns_label, is_object_name},
 };
 
 /// kubectl's default.
@@ -125,22 +126,36 @@ impl Resolver<'_> {
     /// The best of the target's own among the `pods` that it selects.
     async fn own_pod(self, pods: &Objects, fresh: bool) -> Result<&Object, Error> {
         let target = &self.request.target;
-        let by_name = best(pods.values().filter(|pod| !pod.is_another_workloads(target)), target);
-        if by_name.is_ok() || target.kind != Kind::Deployment {
-            return by_name;
+        let mut owners = vec![target.to_string()];
+        if target.kind == Kind::Deployment {
+            let running = pods.values().filter(|pod| pod.phase == "Running");
+            let sets: BTreeSet<_> =
+                running.filter_map(|pod| pod.controller.as_ref()?.strip_prefix("replicaset/")).collect();
+            let owned = try_join_all(sets.iter().map(|name| self.owns_replica_set(name, fresh))).await?;
+            owners.extend(
+                sets.iter()
+                    .zip(owned)
+                    .filter(|(_, owned)| *owned)
+                    .map(|(name, _)| format!("replicaset/{name}")),
+            );
         }
-        // A replica set that the deployment adopted has kept its name, so only the set itself can tell.
-        let sets: BTreeSet<_> =
-            pods.values().filter(|pod| pod.ready).filter_map(Object::replica_set).collect();
-        for name in sets {
-            if let Ok(found) = self.find(&Query::Named(Kind::ReplicaSet, name.into()), fresh).await
-                && found.values().any(|set| set.is_controlled_by(target))
-                && let Ok(pod) = best(pods.values().filter(|pod| pod.replica_set() == Some(name)), target)
-            {
-                return Ok(pod);
+        // Selectors overlap, as a canary's or a migration job's often does. A service takes any pod.
+        let is_own = |pod: &&Object| {
+            target.kind == Kind::Service || pod.controller.as_ref().is_none_or(|it| owners.contains(it))
+        };
+        best(pods.values().filter(is_own), target)
+    }
+
+    async fn owns_replica_set(self, name: &str, fresh: bool) -> Result<bool, Error> {
+        let deployment = &self.request.target;
+        match self.find(&Query::Named(Kind::ReplicaSet, name.into()), fresh).await {
+            Ok(found) => Ok(found.values().any(|set| set.controller == Some(deployment.to_string()))),
+            // Unless it was adopted, a set is named after its deployment and a hash.
+            Err(Error::Refused { code: StatusCode::FORBIDDEN, .. }) => {
+                Ok(name.rsplit_once('-').is_some_and(|(stem, _)| stem == deployment.name))
             }
+            Err(error) => Err(error),
         }
-        by_name
     }
 }
 

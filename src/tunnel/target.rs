@@ -4,6 +4,8 @@ use std::{fmt, str::FromStr};
 
 use kube::core::{ApiResource, GroupVersionKind};
 
+use crate::text::is_object_name;
+
 /// The kinds that lead to a pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -65,15 +67,6 @@ impl Target {
     pub(super) fn pod(&self) -> Option<&str> {
         (self.kind == Kind::Pod).then_some(&self.name)
     }
-}
-
-/// Whether `name` is an RFC 1123 subdomain, as the name of each of these kinds must be.
-pub fn is_object_name(name: &str) -> bool {
-    let is_part = |part: &str| {
-        let inner = part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-        inner && !part.is_empty() && !part.starts_with('-') && !part.ends_with('-')
-    };
-    name.len() <= 253 && name.split('.').all(is_part)
 }
 
 impl FromStr for Target {

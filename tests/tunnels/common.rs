@@ -51,7 +51,7 @@ pub fn user_who_may(namespace: &Namespace, rules: &[(&str, &[&str])]) -> Value {
     let (name, rbac) = (unique("user"), "rbac.authorization.k8s.io/v1");
     let listed: Vec<_> = rules
         .iter()
-        .map(|(resource, verbs)| json!({"apiGroups": [""], "resources": [resource], "verbs": verbs}))
+        .map(|(resource, verbs)| json!({"apiGroups": ["", "apps"], "resources": [resource], "verbs": verbs}))
         .collect();
     namespace.apply(&json!({"apiVersion": "v1", "kind": "List", "items": [
         {"apiVersion": rbac, "kind": "Role", "metadata": {"name": name}, "rules": listed},

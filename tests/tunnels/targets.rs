@@ -78,6 +78,14 @@ fn a_workload_never_leads_to_another_workloads_pod() {
         assert!(!who(&sidecar, target, "11").contains("canary"));
     }
     assert_eq!(who(&sidecar, "sts/web", "11"), "web-0");
+    let no_replica_sets = user_who_may(
+        &namespace,
+        &[("pods/portforward", &["create"]), ("pods", &["list"]), ("deployments", &["get"])],
+    );
+    let config = Kubeconfig::new()
+        .context("test", namespace.cluster.entry(), no_replica_sets)
+        .namespace(&namespace.name);
+    assert_eq!(who(&Sidecar::start(&config), "deploy/web", "11"), who(&sidecar, "deploy/web", "11"));
     namespace.kubectl().args(["scale", "deploy/web", "sts/web", "--replicas=0"]).ok();
     namespace.apply(&service("web"));
     eventually("the service to take any", || who(&sidecar, "svc/front", "11") == oldest);
@@ -85,7 +93,7 @@ fn a_workload_never_leads_to_another_workloads_pod() {
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn a_deployment_leads_to_the_pods_that_it_adopted() {
+fn a_deployment_owns_its_pods_by_reference_and_not_by_name() {
     let namespace = Cluster::main().namespace();
     let sidecar = Sidecar::start(&namespace.kubeconfig());
     let mut deployment = workload("apps/v1", "Deployment", "before");
@@ -96,6 +104,11 @@ fn a_deployment_leads_to_the_pods_that_it_adopted() {
     deployment["metadata"]["name"] = "renamed".into();
     namespace.apply(&deployment);
     assert_eq!(who(&sidecar, "deploy/renamed", "11"), pod);
+
+    (deployment["metadata"]["name"], deployment["spec"]["replicas"]) = ("before".into(), 0.into());
+    namespace.apply(&deployment);
+    let refusal = sidecar.cli(&["connect", "--pod-running-timeout=0s", "deploy/before", "11"]).fails();
+    assert_mentions(&refusal, &["has no running pod"]);
 }
 
 #[test]
