@@ -5,6 +5,7 @@ mod in_cluster;
 mod legacy;
 mod merge;
 mod parse;
+mod renewal;
 mod server;
 mod user;
 mod watch;
@@ -22,7 +23,7 @@ pub use user::{Impersonation, Login, Secrets};
 pub use watch::Watcher;
 
 use self::{
-    files::{Files, Sighting},
+    files::{Files, Named},
     merge::{Merged, Texts},
 };
 use crate::plugin::Catalog;
@@ -40,6 +41,8 @@ pub enum Error {
          trim the large one that many entries share"
     )]
     Expands,
+    #[error("the kubeconfig was replaced while it was being loaded; try again")]
+    Changed,
 }
 
 /// What a kubeconfig is trusted with.
@@ -119,8 +122,7 @@ struct LastGood {
     /// Not parsed: thousands of small allocations made under load would each keep a page from the system.
     texts: Texts,
     fingerprint: String,
-    /// The tokens, keys and certificates that it read.
-    named: BTreeMap<PathBuf, Sighting>,
+    named: Named,
 }
 
 impl Loader {
@@ -145,31 +147,32 @@ impl Loader {
             return Err(Error::Missing(self.paths.clone()));
         }
         self.optional &= texts.is_empty();
-        let kubeconfig = self.resolve(&merged)?;
-        let mut named = self.files.seen().clone();
-        named.retain(|path, _| !self.paths.contains(path));
+        let (kubeconfig, named) = self.resolve(&merged)?;
         self.last_good = Some(LastGood { texts, fingerprint: kubeconfig.fingerprint.clone(), named });
         Ok(kubeconfig)
     }
 
-    /// After a failed load: the last good kubeconfig again, if a file that it names has been rotated.
-    /// Otherwise a typo would stop the rotation of tokens, the pod's own included.
-    fn last_good_if_rotated(&mut self) -> Option<Kubeconfig> {
-        let mut last = self.last_good.take()?;
-        let resolved = last.texts.merge().and_then(|merged| self.resolve(&merged)).ok();
-        let mut named = self.files.seen().clone();
-        named.retain(|path, _| last.named.contains_key(path));
-        // Files that went missing along with the kubeconfig are no reason to drop what they held.
-        let lost = named.iter().any(|(path, now)| now.is_err() && last.named[path].is_ok());
-        let rotated = resolved.filter(|_| !lost && named != last.named).map(|kubeconfig| {
-            last.named = named;
-            Kubeconfig { fingerprint: last.fingerprint.clone(), ..kubeconfig }
-        });
-        self.last_good = Some(last);
-        rotated
+    /// After a failed load: the last good kubeconfig again, if a token that it names has been renewed.
+    /// Otherwise a typo would let short-lived tokens run out, the pod's own included. Any other change
+    /// waits, since it may be meant for a server that only the broken file names.
+    fn last_good_if_renewed(&mut self) -> Option<Kubeconfig> {
+        let last = self.last_good.as_mut()?;
+        let mut renewed = false;
+        for (path, old) in &mut last.named {
+            if let Ok((new, _)) = self.files.read_once(path)
+                && *new != **old
+                && renewal::renews(&new, old)
+            {
+                (*old, renewed) = (new.into(), true);
+            }
+        }
+        let merged = renewed.then(|| last.texts.merge().ok())??;
+        let fingerprint = last.fingerprint.clone();
+        self.files.replay(last.named.clone());
+        self.resolve(&merged).ok().map(|(kubeconfig, _)| Kubeconfig { fingerprint, ..kubeconfig })
     }
 
-    fn resolve(&mut self, merged: &Merged) -> Result<Kubeconfig, Error> {
+    fn resolve(&mut self, merged: &Merged) -> Result<(Kubeconfig, Named), Error> {
         let own = self.pod.as_ref().and_then(|pod| pod.context(&mut self.files));
         let own_server = own.as_ref().and_then(|own| own.access.as_ref().ok()).map(|access| &*access.server);
         let servers: BTreeMap<_, _> = (merged.clusters.iter())
@@ -203,8 +206,8 @@ impl Loader {
         if let Some(own) = own {
             contexts.entry(IN_CLUSTER.into()).or_insert(own);
         }
-        self.files.finish_load().map_err(|_| Error::Expands)?;
-        Ok(Kubeconfig {
+        let named = self.files.finish_load(&self.paths)?;
+        let kubeconfig = Kubeconfig {
             current: merged.current.clone(),
             contexts,
             clusters: servers.into_iter().map(|(name, server)| (name.clone(), server.ok())).collect(),
@@ -214,7 +217,8 @@ impl Loader {
                 .map(|(name, user)| (name.clone(), user::outline(&user.value)))
                 .collect(),
             fingerprint: self.files.fingerprint(&self.paths),
-        })
+        };
+        Ok((kubeconfig, named))
     }
 
     fn access(

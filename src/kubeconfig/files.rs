@@ -15,6 +15,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxAttributes, StatxFlags};
 use secrecy::{ExposeSecret, SecretString};
 
+use super::{Error, Server};
 use crate::text::digest;
 
 /// The most that is read from a kubeconfig or a file that it names.
@@ -26,15 +27,30 @@ const MOST_COPIED: usize = 2 * LARGEST;
 /// What one read saw: a digest of the file's identity and content, or why it failed.
 pub type Sighting = Result<String, io::ErrorKind>;
 
+/// The tokens, keys and certificates that one load read.
+pub type Named = HashMap<PathBuf, Arc<str>>;
+
+/// By file and server, so that a token is never kept for a server that it was not meant for.
+type Tokens = HashMap<(PathBuf, String), SecretString>;
+
 #[derive(Default)]
 pub struct Files {
     seen: BTreeMap<PathBuf, Sighting>,
-    /// So that a file shared by every context is read once per load.
-    texts: HashMap<PathBuf, Arc<str>>,
-    last_good_tokens: HashMap<PathBuf, SecretString>,
-    copied: usize,
+    load: Load,
+    last_good_tokens: Tokens,
     /// The kubeconfigs that have had content.
     pub were_filled: Vec<PathBuf>,
+}
+
+/// What lasts for one load.
+#[derive(Default)]
+struct Load {
+    /// So that a file shared by every context is read once.
+    named: Named,
+    /// Whether `named` is all that there is, whatever is on disk.
+    replaying: bool,
+    tokens: Tokens,
+    copied: usize,
 }
 
 impl Files {
@@ -42,20 +58,31 @@ impl Files {
         self.seen.clear();
     }
 
-    /// Lets go of what only this load needed, or no longer did. Fails if the load passed its limit.
-    pub fn finish_load(&mut self) -> io::Result<()> {
-        self.texts.clear();
-        let within_limit = self.count_copy(|| 0);
-        self.copied = 0;
-        within_limit.map(|()| self.last_good_tokens.retain(|path, _| self.seen.contains_key(path)))
+    /// Makes the next load find `named` and nothing else.
+    pub fn replay(&mut self, named: Named) {
+        self.load = Load { named, replaying: true, ..Load::default() };
+    }
+
+    /// Fails if the load passed its limit, or if one of its `kubeconfigs` has been replaced meanwhile:
+    /// the files that it names may then hold the credentials of another cluster.
+    pub fn finish_load(&mut self, kubeconfigs: &[PathBuf]) -> Result<Named, Error> {
+        let Load { named, replaying, tokens, copied } = std::mem::take(&mut self.load);
+        if copied > MOST_COPIED {
+            return Err(Error::Expands);
+        }
+        if !replaying && !named.is_empty() && kubeconfigs.iter().any(|path| self.seen[path] != look(path)) {
+            return Err(Error::Changed);
+        }
+        self.last_good_tokens = tokens;
+        Ok(named)
     }
 
     /// Counts bytes towards the limit of one load. Past the limit, not even `size` is worked out.
     pub fn count_copy(&mut self, size: impl FnOnce() -> usize) -> io::Result<()> {
-        if self.copied > MOST_COPIED {
+        if self.load.copied > MOST_COPIED {
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
-        self.copied += size();
+        self.load.copied += size();
         Ok(())
     }
 
@@ -71,34 +98,36 @@ impl Files {
 
     pub fn read(&mut self, path: &Path) -> io::Result<Arc<str>> {
         self.count_copy(|| 0)?;
-        let text = match self.texts.get(path) {
+        let text = match self.load.named.get(path) {
             Some(text) => text.clone(),
+            None if self.load.replaying => return Err(io::ErrorKind::NotFound.into()),
             None => self.read_once(path)?.0.into(),
         };
-        self.copied += text.len();
-        self.texts.insert(path.into(), text.clone());
+        self.load.copied += text.len();
+        self.load.named.insert(path.into(), text.clone());
         Ok(text)
     }
 
     /// A token file's trimmed content, or its last good content while it is empty or unreadable.
-    pub fn token(&mut self, path: &Path) -> io::Result<SecretString> {
+    pub fn token(&mut self, path: &Path, server: &Server) -> io::Result<SecretString> {
+        let key = (path.to_owned(), server.to_string());
         let read = self.read(path).and_then(|text| match text.trim() {
             "" => Err(io::Error::other("it is empty")),
             token => Ok(SecretString::from(token)),
         });
-        if let Ok(token) = &read {
-            self.last_good_tokens.insert(path.into(), token.clone());
-        }
-        read.or_else(|error| {
+        let token = read.or_else(|error| {
             self.count_copy(|| 0)?;
-            let token = self.last_good_tokens.get(path).cloned().ok_or(error)?;
-            self.copied += token.expose_secret().len();
-            Ok(token)
-        })
+            let token = self.last_good_tokens.get(&key).cloned().ok_or(error)?;
+            self.load.copied += token.expose_secret().len();
+            io::Result::Ok(token)
+        })?;
+        self.load.tokens.insert(key, token.clone());
+        Ok(token)
     }
 
-    pub fn forget_token(&mut self, path: &Path) {
-        self.last_good_tokens.remove(path);
+    pub fn forget_token(&mut self, path: &Path, server: &Server) {
+        self.load.tokens.remove(&(path.into(), server.to_string()));
+        self.load.named.remove(path);
     }
 
     /// The PEM of a `field` that comes either as a file beside `kubeconfig` or as `field-data`.
@@ -200,4 +229,25 @@ pub fn never_updates(path: &Path) -> Option<String> {
     (file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) && path.is_file()).then(|| {
         format!("{path:?} is a subPath mount, so it can never update; mount the whole Secret as a directory instead")
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_load_that_straddles_a_change_of_its_kubeconfig_fails() {
+        let dir = tempfile::tempdir().unwrap();
+        let [kubeconfig, token] = ["kubeconfig", "token"].map(|name| dir.path().join(name));
+        let load = |between: &str| {
+            let mut files = Files::default();
+            std::fs::write(&kubeconfig, "server a").unwrap();
+            files.read_once(&kubeconfig).unwrap();
+            std::fs::write(&kubeconfig, between).and_then(|()| std::fs::write(&token, between)).unwrap();
+            files.read(&token).unwrap();
+            files.finish_load(std::slice::from_ref(&kubeconfig))
+        };
+        assert!(load("server a").is_ok());
+        assert!(matches!(load("server b"), Err(Error::Changed)));
+    }
 }

@@ -37,7 +37,7 @@ impl Pod {
     pub(super) fn context(&self, files: &mut Files) -> Option<Context> {
         let mut server = Server::at(&self.server).ok()?;
         server.ca = x509::certificates(files.read(&self.account.join("ca.crt")).ok()?.as_bytes()).ok()?;
-        let token = files.token(&self.account.join("token")).ok()?;
+        let token = files.token(&self.account.join("token"), &server).ok()?;
         let login = Login::Static(Arc::new(Secrets { token: Some(token), ..Secrets::default() }));
         Some(Context {
             file: None,

@@ -62,7 +62,9 @@ impl Texts {
 
 /// An empty file is a valid kubeconfig, but one that has become empty is about to be written.
 fn refuse_truncated(text: String, path: &PathBuf, files: &mut Files) -> Result<String, String> {
-    match (text.trim().is_empty(), files.were_filled.contains(path)) {
+    let is_empty =
+        text.lines().map(str::trim).all(|line| ["", "---"].contains(&line) || line.starts_with('#'));
+    match (is_empty, files.were_filled.contains(path)) {
         (true, true) => {
             return Err("it has become empty; to remove every context, write `contexts: []`".into());
         }

@@ -124,7 +124,7 @@ pub fn login(
         return Err(legacy::replacement(provider));
     }
     let secrets = Secrets {
-        token: token(entry, policy, files)?,
+        token: token(entry, server, policy, files)?,
         basic: basic(user),
         key_pair: key_pair(entry, policy, files)?,
     };
@@ -171,6 +171,7 @@ fn count_copy(value: &impl Serialize, files: &mut Files) -> Result<(), String> {
 
 fn token(
     entry: &Entry<AuthInfo>,
+    server: &Server,
     policy: &Policy,
     files: &mut Files,
 ) -> Result<Option<SecretString>, String> {
@@ -178,10 +179,10 @@ fn token(
     let Some(path) = entry.value.token_file.as_deref().map(|path| beside(&entry.file, path)) else {
         return Ok(inline);
     };
-    let read = files.token(&path);
+    let read = files.token(&path, server);
     // Checked after the read, so that a file which appears between the two is not let through.
     if is_out_of_bounds(&path, &entry.file, policy) {
-        files.forget_token(&path);
+        files.forget_token(&path, server);
         return Err(format!(
             "its tokenFile {} is outside the kubeconfig's directory, and its content would go to the server; \
              move it there, or allow its directory with --allow-token-dir",

@@ -46,7 +46,7 @@ impl Watcher {
     }
 
     /// The first load at once, and each later one when there is something new. While the files are broken,
-    /// a rotated token brings the last good kubeconfig once more, and then the error again.
+    /// a renewed token brings the last good kubeconfig once more, and then the error again.
     pub fn next_load(&mut self) -> Result<Kubeconfig, Error> {
         if let Some(error) = self.untold.take() {
             return Err(error);
@@ -54,7 +54,13 @@ impl Watcher {
         if std::mem::replace(&mut self.has_loaded, true) {
             self.wait_for_change();
         }
-        self.loader.load().or_else(|error| match self.loader.last_good_if_rotated() {
+        let loaded = loop {
+            match self.loader.load() {
+                Err(Error::Changed) => sleep(SETTLE),
+                loaded => break loaded,
+            }
+        };
+        loaded.or_else(|error| match self.loader.last_good_if_renewed() {
             Some(kubeconfig) => {
                 self.untold = Some(error);
                 Ok(kubeconfig)

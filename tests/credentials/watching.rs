@@ -2,34 +2,49 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
+use std::path::Path;
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::json;
 
 use crate::common::{assert_says, with_token, with_user};
-use crate::support::{Run, Sidecar, eventually, write_atomically};
+use crate::support::{Kubeconfig, Run, Sidecar, eventually, write_atomically};
 
 #[track_caller]
 fn serves(sidecar: &Sidecar, token: &str) {
     eventually(token, || sidecar.get("/v1/token").json()["token"] == token);
 }
 
+/// Gives a Secret volume its next content, as the kubelet does.
+fn swap_secret(volume: &Path, round: u32, kubeconfig: &str, token: &str) {
+    let data = volume.join(format!("..{round}"));
+    fs::create_dir(&data).unwrap();
+    for (name, content) in [("kubeconfig", kubeconfig), ("token", token)] {
+        fs::write(data.join(name), content).unwrap();
+        _ = symlink(format!("..data/{name}"), volume.join(name));
+    }
+    symlink(format!("..{round}"), volume.join("..data_tmp")).unwrap();
+    fs::rename(volume.join("..data_tmp"), volume.join("..data")).unwrap();
+    _ = fs::remove_dir_all(volume.join(format!("..{}", round - 1)));
+}
+
+fn jwt(key: &str, subject: &str, serial: &str) -> String {
+    let parts = [json!({"kid": key}), json!({"iss": "cluster", "sub": subject, "jti": serial})];
+    parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()) + ".").concat()
+}
+
+/// A kubeconfig whose one user has the file `token`, at a server that nobody calls.
+fn at_port(port: u32) -> Kubeconfig {
+    let server = json!({"server": format!("https://127.0.0.1:{port}")});
+    Kubeconfig::new().context("test", server, json!({"tokenFile": "token"}))
+}
+
 #[test]
 fn swaps_of_a_secret_volume_are_followed() {
     let builder = Sidecar::builder();
     let volume = builder.path("config");
-    // As the kubelet does it.
-    let swap = |round: u32| {
-        fs::create_dir(volume.join(format!("..{round}"))).unwrap();
-        with_user(json!({"tokenFile": "token"})).write(&volume.join(format!("..{round}/kubeconfig")));
-        fs::write(volume.join(format!("..{round}/token")), format!("t{round}")).unwrap();
-        symlink(format!("..{round}"), volume.join("..data_tmp")).unwrap();
-        fs::rename(volume.join("..data_tmp"), volume.join("..data")).unwrap();
-        _ = fs::remove_dir_all(volume.join(format!("..{}", round - 1)));
-    };
+    let swap = |round| swap_secret(&volume, round, &at_port(1).to_string(), &format!("t{round}"));
     swap(1);
-    for name in ["kubeconfig", "token"] {
-        symlink(format!("..data/{name}"), volume.join(name)).unwrap();
-    }
     let sidecar = builder.start();
     for round in 2..5 {
         swap(round);
@@ -67,18 +82,23 @@ fn a_missing_file_is_waited_for() {
 }
 
 #[test]
-fn a_broken_file_leaves_the_last_good_one_in_service_and_its_files_followed() {
+fn a_broken_file_leaves_the_last_good_one_in_service_and_its_tokens_renewed() {
     let builder = Sidecar::builder().kubeconfig(&with_user(json!({"tokenFile": "token"})));
     let token = builder.path("config/token");
-    fs::write(&token, "first").unwrap();
+    fs::write(&token, jwt("key", "alice", "first")).unwrap();
     let sidecar = builder.start();
     let published = fs::read(sidecar.published()).unwrap();
-    for (content, cause) in [("users: [", "not valid YAML"), ("", "has become empty")] {
+    for (content, cause) in [
+        ("users: [", "not valid YAML"),
+        ("", "has become empty"),
+        ("{", "not valid YAML"),
+        ("# made by a tool\n---\n", "has become empty"),
+    ] {
         write_atomically(&sidecar.source(), content);
         let shown = || sidecar.cli(&["status"]).ok().contains(cause);
         eventually(cause, shown);
-        write_atomically(&token, cause);
-        serves(&sidecar, cause);
+        write_atomically(&token, jwt("key", "alice", content));
+        serves(&sidecar, &jwt("key", "alice", content));
         eventually(cause, shown);
         assert_eq!(sidecar.get("/readyz").status, 200);
         assert_eq!(fs::read(sidecar.published()).unwrap(), published);
@@ -101,5 +121,42 @@ fn a_token_file_is_waited_for_and_keeps_its_last_good_value() {
         spoil(&token);
         eventually("a reload", || sidecar.metric("kubeporter_reloads_total") > before);
         assert_eq!(sidecar.token("test"), "first");
+    }
+}
+
+#[test]
+fn a_token_for_another_server_never_goes_to_the_last_good_one() {
+    let builder = Sidecar::builder();
+    let (volume, ours) = (builder.path("config"), jwt("key", "alice", "1"));
+    swap_secret(&volume, 1, &at_port(1).to_string(), &ours);
+    let sidecar = builder.start();
+    let mistyped = format!("[{}", at_port(2));
+    for (round, theirs) in
+        (2..).zip(["opaque".into(), jwt("other key", "alice", "2"), jwt("key", "bob", "2")])
+    {
+        let errors = || sidecar.metric(r#"kubeporter_reloads_total{result="error"}"#);
+        let before = errors();
+        swap_secret(&volume, round, &mistyped, &theirs);
+        eventually("a reload", || errors() > before);
+        assert_eq!(sidecar.token("test"), ours);
+    }
+    swap_secret(&volume, 5, &at_port(2).to_string(), "");
+    eventually("no token for the new server", || sidecar.get("/v1/token").status == 422);
+}
+
+#[test]
+fn a_missing_token_file_holds_up_no_renewal_of_another() {
+    let config =
+        at_port(1).context("other", json!({"server": "https://127.0.0.1:1"}), json!({"tokenFile": "other"}));
+    let builder = Sidecar::builder().kubeconfig(&config.current("test"));
+    let [token, other] = ["config/token", "config/other"].map(|path| builder.path(path));
+    fs::write(&token, jwt("key", "alice", "1")).and_then(|()| fs::write(&other, "kept")).unwrap();
+    let sidecar = builder.start();
+    write_atomically(&sidecar.source(), "[");
+    fs::remove_file(other).unwrap();
+    for serial in ["2", "3"] {
+        write_atomically(&token, jwt("key", "alice", serial));
+        serves(&sidecar, &jwt("key", "alice", serial));
+        assert_eq!(sidecar.token("other"), "kept");
     }
 }
