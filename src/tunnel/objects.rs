@@ -28,6 +28,8 @@ pub struct Object {
     pub ports: Vec<DeclaredPort>,
     pub phase: String,
     pub ready: bool,
+    /// A job that will start no more pods.
+    pub finished: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -49,6 +51,9 @@ impl From<DynamicObject> for Object {
             .flat_map(|owner| items(&owner["ports"]))
             .filter_map(|port| DeclaredPort::deserialize(port).ok())
             .filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"));
+        let holds = |condition: &str| {
+            items(&status["conditions"]).any(|it| it["type"] == condition && it["status"] == "True")
+        };
         Self {
             controller: controller(&metadata),
             name: metadata.name.unwrap_or_default(),
@@ -59,7 +64,8 @@ impl From<DynamicObject> for Object {
             headless: spec["clusterIP"] == "None",
             ports: ports.collect(),
             phase: status["phase"].as_str().unwrap_or_default().into(),
-            ready: items(&status["conditions"]).any(|it| it["type"] == "Ready" && it["status"] == "True"),
+            ready: holds("Ready"),
+            finished: holds("Complete") || holds("Failed"),
         }
     }
 }

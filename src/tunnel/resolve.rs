@@ -110,6 +110,9 @@ impl Resolver<'_> {
             return reach(running(object)?, port, None, named);
         }
 
+        if object.finished {
+            return Err(Error::Finished(format!("{target} has ended; start it again")));
+        }
         let selector = object.selector.clone();
         let selector = selector
             .ok_or_else(|| Error::Invalid(format!("{target} has no selector; name a pod instead")))?;
@@ -141,7 +144,7 @@ impl Resolver<'_> {
         }
         // Selectors overlap, as a canary's or a migration job's often does. A service takes any pod.
         let is_own = |pod: &&Object| {
-            target.kind == Kind::Service || pod.controller.as_ref().is_none_or(|it| owners.contains(it))
+            target.kind == Kind::Service || pod.controller.as_ref().is_some_and(|it| owners.contains(it))
         };
         best(pods.values().filter(is_own), target)
     }

@@ -67,6 +67,10 @@ fn a_workload_never_leads_to_another_workloads_pod() {
         (labels.clone(), labels);
     namespace.apply(&canary);
     let oldest = who(&sidecar, "deploy/web-canary", "11");
+    let mut bare = box_pod("bare-canary");
+    bare["metadata"]["labels"] = json!({"app": "web"});
+    namespace.apply(&bare);
+    namespace.wait_ready(&["bare-canary"]);
 
     for (kind, target) in [("Deployment", "deploy/web"), ("StatefulSet", "sts/web")] {
         let mut overlapping = workload("apps/v1", kind, "web");
@@ -218,4 +222,16 @@ fn a_headless_services_ports_are_not_mapped() {
     namespace.apply(&headless);
     let sidecar = Sidecar::start(&namespace.kubeconfig());
     assert_eq!(sidecar.get("/v1/target?target=svc/front&port=by-number").ok()["port"], 1000);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_job_that_has_ended_is_not_waited_for() {
+    let namespace = Cluster::main().namespace();
+    let mut job = workload("batch/v1", "Job", "done");
+    job["spec"]["template"]["spec"]["containers"][0]["command"] = json!(["true"]);
+    namespace.apply(&job);
+    namespace.kubectl().args(["wait", "--for=condition=Complete", "--timeout=90s", "job/done"]).ok();
+    let refusal = Sidecar::start(&namespace.kubeconfig()).cli(&["connect", "job/done", "11"]).fails();
+    assert_mentions(&refusal, &["job/done has ended"]);
 }
