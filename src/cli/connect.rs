@@ -23,7 +23,7 @@ use self::pump::{Stop, pump, write_all};
 use super::{Outcome, Scope, output, ssh};
 use crate::{
     api::{self, End, Reason, UPGRADE_BYTES},
-    client::{Client, Upgraded},
+    client::{self, Client, Upgraded},
     volume::Volume,
 };
 
@@ -55,7 +55,7 @@ impl Connect {
         let relayed = relay(&stream, &early)?;
         let api::Tunnel { end, context, namespace, pod, .. } = loop {
             let tunnel = client.get_json::<api::Tunnel>(&format!("/v1/tunnels/{id}"), &()).await;
-            match tunnel.map_err(|error| format!("the tunnel broke: {error}"))? {
+            match tunnel.map_err(without_record)? {
                 // We closed first, and the sidecar has yet to learn whether the pod took our last bytes.
                 api::Tunnel { end: None, .. } if relayed != Relayed::Part => {
                     sleep(Duration::from_millis(10)).await;
@@ -77,6 +77,13 @@ impl Connect {
             }
             _ => Ok(BROKEN_PIPE.into()),
         }
+    }
+}
+
+fn without_record(error: client::Error) -> String {
+    match error {
+        client::Error::Absent { .. } => "the tunnel broke: the sidecar went away".into(),
+        error => format!("the tunnel broke: {error}"),
     }
 }
 

@@ -81,12 +81,17 @@ impl Credential {
         };
         let patience =
             self.wait.unwrap_or(if volume.lock().exists() { RESTART_TIME } else { Duration::ZERO });
-        tokio::spawn(async move {
-            tokio::time::sleep(NOTICEABLE).await;
-            remark("waiting for the kubeporter sidecar, or for its plugin");
-        });
+        tokio::spawn(explain_the_wait(Client::new(volume, Duration::ZERO)));
         print(Client::new(volume, patience).get("/v1/credential", &query).await?)
     }
+}
+
+async fn explain_the_wait(client: Client) {
+    tokio::time::sleep(NOTICEABLE).await;
+    remark(&match client.get("/readyz", &()).await {
+        Ok(_) => "waiting for the kubeporter sidecar's plugin".into(),
+        Err(cause) => format!("waiting for the kubeporter sidecar: {cause}"),
+    });
 }
 
 /// client-go sends the exec protocol's `Cluster`. Python sends the kubeconfig's own entry, and others none.

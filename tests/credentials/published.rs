@@ -114,6 +114,14 @@ fn its_bytes_change_only_with_the_source() {
 }
 
 #[test]
+fn credential_says_why_it_waits() {
+    let mut sidecar = Sidecar::builder().kubeconfig("[").spawn();
+    sidecar.wait_for("/healthz");
+    let said = sidecar.cli(&["credential", "--wait=7s"]).fails();
+    assert!(said.lines().any(|line| line.contains("waiting") && line.contains("not valid YAML")), "{said}");
+}
+
+#[test]
 fn credential_answers_in_the_version_asked_for_and_waits_for_a_restart() {
     let mut sidecar = Sidecar::start(&with_token("secret"));
     let ask = |sidecar: &Sidecar, version: &str| {

@@ -211,3 +211,13 @@ fn connect_fails_when_the_sidecar_stops_under_it() {
         assert_eq!(sidecar.log().contains("shutdown"), signal == Signal::TERM);
     }
 }
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn connect_says_that_a_killed_sidecar_went_away() {
+    let mut sidecar = Sidecar::start(&Cluster::main().kubeconfig());
+    let connect = sidecar.cli(&["connect", "box", "7"]).start();
+    eventually("the tunnel", || sidecar.metric("kubeporter_tunnels_open") == 1.0);
+    sidecar.kill();
+    assert_mentions(&connect.wait().fails(), &["the tunnel broke: the sidecar went away"]);
+}
