@@ -66,6 +66,7 @@ paths:
         - $ref: "#/components/parameters/target"
         - $ref: "#/components/parameters/port"
         - $ref: "#/components/parameters/podRunningTimeout"
+        - $ref: "#/components/parameters/serverSeal"
         - {name: Upgrade, in: header, required: true, schema: {enum: [tcp, tcp-fd]}}
       responses:
         "101":
@@ -83,6 +84,7 @@ paths:
         - $ref: "#/components/parameters/target"
         - $ref: "#/components/parameters/port"
         - $ref: "#/components/parameters/podRunningTimeout"
+        - $ref: "#/components/parameters/serverSeal"
       responses:
         "200":
           description: The pod and port.
@@ -155,6 +157,8 @@ components:
     port: {name: port, in: query, required: true, schema: {type: string}, description: A number or a name.}
     podRunningTimeout:
       {name: podRunningTimeout, in: query, schema: {type: string, default: 1m}, description: The wait for a pod that is starting.}
+    serverSeal:
+      {name: serverSeal, in: query, schema: {type: string}, description: "From /v1/target. If the context now leads to another cluster, the answer is 409."}
     apiVersion:
       name: apiVersion
       in: query
@@ -175,7 +179,7 @@ components:
     TunnelError:
       description: >-
         400, a bad query; 403, forbidden by RBAC or an allow-list; 404, no such context, target or named port;
-        409, the pod has ended; 422, an invalid context; 426, no Upgrade; 429, the cap on tunnels; 502, the
+        409, the pod or job has ended, or an outdated seal; 422, an invalid context; 426, no Upgrade; 429, the cap on tunnels; 502, the
         plugin or the server failed; 503, no pod became ready; 504, the server did not answer.
       content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}
   schemas:
@@ -238,13 +242,14 @@ components:
         inCluster: {type: boolean}
     Destination:
       type: object
-      required: [context, namespace, pod, port, requestedPort]
+      required: [context, namespace, pod, port, requestedPort, serverSeal]
       properties:
         context: {type: string}
         namespace: {type: string}
         pod: {type: string}
         port: {type: integer}
         requestedPort: {type: integer, description: "For a service, the service's own port."}
+        serverSeal: {type: string, description: Stands for the context's cluster.}
     Tunnel:
       type: object
       required: [id, uid, context, namespace, target, pod, port, opened, bytesUp, bytesDown, end]

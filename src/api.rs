@@ -156,6 +156,8 @@ pub struct TunnelQuery {
     pub port: String,
     /// How long to wait for a pod that is starting, such as `30s`.
     pub pod_running_timeout: Option<String>,
+    /// From an earlier [`Destination`]: refuse if the context now leads to another cluster.
+    pub server_seal: Option<String>,
 }
 
 /// The answer of `/v1/target`: where a tunnel would go now.
@@ -172,6 +174,8 @@ pub struct Destination {
     pub port: u16,
     /// The number of the port asked for, which for a service is the service's own.
     pub requested_port: u16,
+    /// Stands for the context's cluster.
+    pub server_seal: String,
 }
 
 /// The answer of `/v1/tunnels`.

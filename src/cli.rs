@@ -83,7 +83,14 @@ struct Scope {
 impl Scope {
     fn query(&self, target: &str, port: &str) -> TunnelQuery {
         let Self { context, namespace, pod_running_timeout } = self.clone();
-        TunnelQuery { context, namespace, target: target.into(), port: port.into(), pod_running_timeout }
+        TunnelQuery {
+            context,
+            namespace,
+            target: target.into(),
+            port: port.into(),
+            pod_running_timeout,
+            server_seal: None,
+        }
     }
 }
 

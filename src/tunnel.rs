@@ -181,6 +181,7 @@ impl Tunnels {
             pod,
             port,
             requested_port,
+            server_seal: cluster.access.server.seal(),
         })
     }
 

@@ -29,7 +29,7 @@ use super::{Outcome, Scope, front};
 use crate::{
     api::{Destination, End, TunnelQuery, UPGRADE_DESCRIPTOR},
     client::Client,
-    socket::{self, accept_each},
+    socket::{self, Families, accept_each},
     tunnel::{Port, Target},
     volume::Volume,
 };
@@ -123,9 +123,16 @@ impl PortForward {
         _ = setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit });
         let mut interrupt = signal(SignalKind::interrupt())?;
         let (client, mut listening) = (Client::new(volume, RESTART_TIME), false);
-        for (pair, query, Destination { context, namespace, port, requested_port, .. }) in located {
-            // A later change of current-context must not move a running forward to another cluster.
-            let query = TunnelQuery { context: Some(context), namespace: Some(namespace), ..query };
+        for (pair, query, Destination { context, namespace, port, requested_port, server_seal, .. }) in
+            located
+        {
+            // A later change of the kubeconfig must not move a running forward to another cluster.
+            let query = TunnelQuery {
+                context: Some(context),
+                namespace: Some(namespace),
+                server_seal: Some(server_seal),
+                ..query
+            };
             let local = pair.local.unwrap_or(requested_port);
             match listen(&self.address, local) {
                 Ok(listeners) => {
@@ -157,10 +164,12 @@ fn listen(addresses: &[Address], mut port: u16) -> io::Result<Vec<TcpListener>> 
         };
         let mut errors = Vec::new();
         for &ip in &ips {
-            if listeners.iter().any(|listener| listener.local_addr().is_ok_and(|bound| bound.ip() == ip)) {
+            let any = if ip.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+            let is_bound = |listener: &TcpListener| listener.local_addr().is_ok_and(|bound| bound.ip() == ip);
+            if listeners.iter().any(is_bound) || (ip != any && addresses.contains(&Address::Ip(any))) {
                 continue;
             }
-            match socket::listen(SocketAddr::new(ip, port)) {
+            match socket::listen(SocketAddr::new(ip, port), Families::One) {
                 Ok(listener) => {
                     port = listener.local_addr()?.port();
                     listeners.push(listener);
@@ -217,6 +226,22 @@ fn say(to: BorrowedFd<'_>, line: &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn an_address_takes_its_own_family_alone_and_may_overlap_another() {
+        let bound = |addresses: &str| {
+            let addresses: Vec<_> = addresses.split(',').map(|it| it.parse().unwrap()).collect();
+            listen(&addresses, 0)
+        };
+        let takes_ipv4 = |listeners: Vec<TcpListener>| {
+            std::net::TcpStream::connect((Ipv4Addr::LOCALHOST, listeners[0].local_addr().unwrap().port()))
+                .is_ok()
+        };
+        for addresses in ["localhost,0.0.0.0", "0.0.0.0,localhost", "0.0.0.0,::"] {
+            assert!(takes_ipv4(bound(addresses).unwrap()), "{addresses}");
+        }
+        assert!(!takes_ipv4(bound("::").unwrap()));
+    }
 
     #[test]
     fn port_pairs_read_as_in_kubectl() {

@@ -1,6 +1,6 @@
 //! `/v1/tunnel`, `/v1/target` and `/v1/tunnels`.
 
-use std::{io, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, header};
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{self, TUNNEL_ID, TunnelQuery, UPGRADE_BYTES, UPGRADE_DESCRIPTOR},
-    cluster::Body,
+    cluster::{Body, Context},
     socket::Socket,
     tunnel::{Caller, Opened},
 };
@@ -51,17 +51,28 @@ impl Api {
     }
 
     async fn open(&self, query: &TunnelQuery, uid: Option<u32>) -> Result<Opened, Problem> {
-        self.taking_work()?;
-        let context = self.registry.context(query.context.as_deref())?;
+        let context = self.context_for(query)?;
         let opened = self.tunnels.open(&context, context.cluster()?, query, uid).await;
         opened.map_err(Problem::within(&context))
     }
 
     pub(super) async fn target(&self, query: &TunnelQuery) -> Answer {
-        self.taking_work()?;
-        let context = self.registry.context(query.context.as_deref())?;
+        let context = self.context_for(query)?;
         let destination = Box::pin(self.tunnels.locate(&context, context.cluster()?, query)).await;
         Ok(json(&destination.map_err(Problem::within(&context))?))
+    }
+
+    fn context_for(&self, query: &TunnelQuery) -> Result<Arc<Context>, Problem> {
+        self.taking_work()?;
+        let context = self.registry.context(query.context.as_deref())?;
+        if let Some(seal) = &query.server_seal
+            && !context.cluster()?.access.server.fits(seal)
+        {
+            let cause =
+                "it leads to another cluster than when this forward began; restart the forward to follow it";
+            return Err(Problem::new(StatusCode::CONFLICT, format!("context {:?}: {cause}", context.name)));
+        }
+        Ok(context)
     }
 
     pub(super) fn list_tunnels(&self) -> Response<Body> {

@@ -58,10 +58,7 @@ impl FromStr for Forward {
                 );
             }
         };
-        Ok(Self {
-            listen,
-            query: TunnelQuery { context, namespace, target, port, pod_running_timeout: None },
-        })
+        Ok(Self { listen, query: TunnelQuery { context, namespace, target, port, ..TunnelQuery::default() } })
     }
 }
 

@@ -80,7 +80,7 @@ pub fn bind_unix(path: &Path, mode: u32) -> io::Result<UnixListener> {
 }
 
 pub fn bind_tcp(address: SocketAddr, flag: &str) -> io::Result<TcpListener> {
-    crate::socket::listen(address)
+    crate::socket::listen(address, crate::socket::Families::Both)
         .map_err(|error| io::Error::other(format!("cannot listen on {address} for {flag}: {error}")))
 }
 

@@ -97,6 +97,7 @@ fn every_route_answers_as_documented() {
     eventually("the refusal", || !sidecar.get(&ended).ok()["end"].is_null());
 
     let whole_query = "?context=test&namespace=default&target=pod/box&port=echo&podRunningTimeout=5s";
+    let moved = "?target=box&port=7&serverSeal=0";
     let version = "?context=certificate&apiVersion=client.authentication.k8s.io/v1beta1";
     let cases: [(&str, &[(&str, u16)]); 13] = [
         (
@@ -123,9 +124,14 @@ fn every_route_answers_as_documented() {
         ("/v1/source", &[("?context=test", 200)]),
         (
             "/v1/tunnel",
-            &[(whole_query, 101), ("?target=no&port=7", 404), ("?target=box&port=7&context=down", 502)],
+            &[
+                (whole_query, 101),
+                ("?target=no&port=7", 404),
+                ("?target=box&port=7&context=down", 502),
+                (moved, 409),
+            ],
         ),
-        ("/v1/target", &[(whole_query, 200), ("?target=box&port=0", 400)]),
+        ("/v1/target", &[(whole_query, 200), ("?target=box&port=0", 400), (moved, 409)]),
         ("/v1/tunnels", &[("", 200)]),
         ("/v1/tunnels/{id}", &[(&ended, 200), ("/v1/tunnels/0", 404)]),
         (

@@ -91,3 +91,20 @@ fn a_killed_forward_leaves_no_listener_tunnel_or_connection() {
     assert_eq!(records(&sidecar)[0]["end"]["reason"], "caller-lost");
     eventually("no connection in the pod", || connections() == "0");
 }
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn it_does_not_follow_its_context_to_another_cluster() {
+    let sidecar = Sidecar::start(&Cluster::main().kubeconfig());
+    let forward = sidecar.cli(&["port-forward", "--address=127.0.0.1", "box", ":11"]).start();
+    let port = local_port(&forward.line());
+    assert_eq!(line(&mut dial(port)), "box");
+
+    sidecar.reload(&Cluster::old().kubeconfig());
+    assert_eq!(who(&sidecar, "box", "11"), "box");
+    assert_eq!(dial(port).read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset);
+    eventually("the reason", || forward.stderr().contains("leads to another cluster"));
+
+    sidecar.reload(&Cluster::main().kubeconfig());
+    assert_eq!(line(&mut dial(port)), "box");
+}
