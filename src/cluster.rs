@@ -6,6 +6,7 @@ mod dial;
 mod identity;
 mod read_ahead;
 mod tls;
+mod upload;
 
 use std::sync::{
     Arc,
@@ -21,6 +22,7 @@ use hyper::body::Incoming;
 use jiff::Timestamp;
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
+pub use upload::Upload;
 
 use self::connections::{Connections, Failure, Terms};
 use crate::{
@@ -30,8 +32,8 @@ use crate::{
     text::one_line,
 };
 
-/// A request's body: held whole, so that it can be sent again, or streamed once.
-pub type Body = Either<Full<Bytes>, Incoming>;
+/// A body that is held whole, so that it can be sent again, or is streamed once.
+pub type Body<Stream = Incoming> = Either<Full<Bytes>, Stream>;
 
 /// Why a request got no answer.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -112,7 +114,7 @@ impl Cluster {
     }
 
     /// Sends `request`, whose URI is a path. It is sent again only when the server cannot have acted on it.
-    pub async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, Error> {
+    pub async fn send(&self, request: Request<Body<Upload>>) -> Result<Response<Incoming>, Error> {
         let (mut head, body) = request.into_parts();
         let subresource = subresource(head.uri.path());
         let reaches_a_program = subresource == Some(Subresource::Proxy);
@@ -236,7 +238,7 @@ fn subresource(path: &str) -> Option<Subresource> {
     }
 }
 
-fn signed(head: &Parts, credential: &Credential, body: Body) -> Request<Body> {
+fn signed(head: &Parts, credential: &Credential, body: Body<Upload>) -> Request<Body<Upload>> {
     let mut request = Request::from_parts(head.clone(), body);
     request
         .headers_mut()

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Either, Full};
-use hyper::body::{Body as _, Incoming};
+use hyper::body::Body as _;
 use hyper_util::rt::TokioIo;
 pub use keys::{Bearer, Keys};
 use tokio::sync::Semaphore;
@@ -15,7 +15,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::splice::splice;
 use crate::{
-    cluster::{self, Body, Cluster},
+    cluster::{self, Body, Cluster, Upload},
     drain::Drain,
     text::{causes, digest},
 };
@@ -49,7 +49,7 @@ pub fn cluster_prefix(name: &str) -> String {
 /// Relays `request` to `path_and_query` on `cluster`.
 pub async fn relay(
     cluster: &Cluster,
-    mut request: Request<Incoming>,
+    mut request: Request<Upload>,
     path_and_query: &str,
     drain: &Drain,
 ) -> Result<Response<Body>, Error> {
@@ -113,7 +113,7 @@ fn escapes_prefix(path: &str) -> bool {
     decoded.split('/').any(|segment| segment == "." || segment == "..")
 }
 
-async fn hold(body: Incoming) -> Result<Body, Error> {
+async fn hold(body: Upload) -> Result<Body<Upload>, Error> {
     let whole = tokio::time::timeout(BODY_DEADLINE, body.collect()).await;
     let whole = whole.map_err(|_| Error::Body("it took over a minute".into()))?;
     Ok(Either::Left(Full::new(whole.map_err(|error| Error::Body(causes(&error)))?.to_bytes())))

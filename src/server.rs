@@ -57,7 +57,7 @@ impl Api {
         let uri = request.uri().clone();
         let path = uri.path();
         if let Some(rest) = path.strip_prefix("/v1/proxy/") {
-            return self.proxy_by_context(request, rest).await;
+            return self.proxy_by_context(request.map(Into::into), rest).await;
         }
         let method = if path == "/v1/refresh" { Method::POST } else { Method::GET };
         if request.method() != method {

@@ -10,7 +10,7 @@ use rustls::ClientConfig;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{Body, dial::dial, tls};
+use super::{Body, Upload, dial::dial, tls};
 use crate::{kubeconfig::Server, text::causes, x509::KeyPair};
 
 /// One to look up a pod and one to reach it, at the same time.
@@ -75,7 +75,7 @@ struct State {
 }
 
 struct Connection {
-    sender: http1::SendRequest<Body>,
+    sender: http1::SendRequest<Body<Upload>>,
     tls: Option<Arc<ClientConfig>>,
     era: CancellationToken,
 }
@@ -103,7 +103,7 @@ impl Connections {
 
     pub async fn send(
         self: &Arc<Self>,
-        mut request: Request<Body>,
+        mut request: Request<Body<Upload>>,
         key_pair: &Option<Arc<KeyPair>>,
         terms: Terms,
     ) -> Result<Response<Incoming>, Failure> {

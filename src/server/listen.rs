@@ -85,7 +85,7 @@ pub async fn serve_proxy(api: Arc<Api>, listener: TcpListener, most: usize) {
             let respond = move |mut request: Request<Incoming>| {
                 request.extensions_mut().insert(place.clone());
                 let api = api.clone();
-                async move { api.proxy_by_token(request).await }
+                async move { api.proxy_by_token(request.map(Into::into)).await }
             };
             serve(stream, builder(), respond).await;
         });

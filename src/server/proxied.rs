@@ -1,7 +1,6 @@
 //! The two ways into the API proxy: by context on the socket, and by local token on the loopback port.
 
 use http::{Request, Response, StatusCode, header};
-use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
 
 use super::{
@@ -9,14 +8,14 @@ use super::{
     respond::{Answer, Problem},
 };
 use crate::{
-    cluster::{Body, Context},
+    cluster::{Body, Context, Upload},
     metrics::METRICS,
     proxy::{self, Bearer, cluster_prefix},
 };
 
 impl Api {
     /// `rest` is `CONTEXT/PATH`.
-    pub(super) async fn proxy_by_context(&self, request: Request<Incoming>, rest: &str) -> Answer {
+    pub(super) async fn proxy_by_context(&self, request: Request<Upload>, rest: &str) -> Answer {
         let (name, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let relayed = async {
             let context = self.registry.context(Some(&percent_decode_str(name).decode_utf8_lossy()))?;
@@ -25,7 +24,7 @@ impl Api {
         Ok(counted(Box::pin(relayed).await))
     }
 
-    pub(super) async fn proxy_by_token(&self, request: Request<Incoming>) -> Response<Body> {
+    pub(super) async fn proxy_by_token(&self, request: Request<Upload>) -> Response<Body> {
         let relayed = async {
             let Bearer { user, cluster } = self.bearer(&request)?;
             let (contexts, uri) = (self.registry.contexts()?, request.uri().clone());
@@ -42,7 +41,7 @@ impl Api {
         counted(relayed.await)
     }
 
-    fn bearer(&self, request: &Request<Incoming>) -> Result<Bearer, Problem> {
+    fn bearer(&self, request: &Request<Upload>) -> Result<Bearer, Problem> {
         let header = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
         let token = header
             .and_then(|value| value.split_once(' '))
@@ -55,7 +54,7 @@ impl Api {
         })
     }
 
-    async fn relay(&self, context: &Context, request: Request<Incoming>, path: &str) -> Answer {
+    async fn relay(&self, context: &Context, request: Request<Upload>, path: &str) -> Answer {
         self.taking_work()?;
         let uri = request.uri().clone();
         let ours = uri.path().strip_suffix(path).unwrap_or_default();

@@ -1,6 +1,13 @@
 //! A request is sent again only when the server cannot have acted on it.
 
-use std::{io::Read, net::TcpListener, sync::mpsc, thread, time::Duration};
+use std::{
+    io::{BufReader, Read, Write},
+    net::TcpListener,
+    os::unix::net::UnixStream,
+    sync::mpsc,
+    thread,
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 
@@ -204,4 +211,27 @@ fn a_read_that_is_always_cut_is_repeated_once_although_spares_keep_coming() {
         assert!(sidecar.get("/v1/proxy/test/version").error(502).contains("broke before it answered"));
         assert!((1..=most).contains(&requests.try_iter().count()));
     }
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_client_that_is_still_writing_hears_why_it_was_refused() {
+    let (cluster, failing) = (Cluster::main(), Plugin::script("echo no entry >&2; exit 1"));
+    let proxy =
+        Proxy::start(&cluster.kubeconfig().context("failing", cluster.entry(), failing.user()), &[&failing]);
+    // This client writes all of its request before it reads.
+    let post = |context, mebibytes: usize| {
+        let (path, length) = (socket_path(context, "/api/v1/namespaces/default/configmaps"), mebibytes << 20);
+        let head = format!(
+            "POST {path} HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: {length}\r\n\r\n"
+        );
+        let mut stream = UnixStream::connect(proxy.sidecar.socket()).unwrap();
+        stream.write_all((head + &" ".repeat(length)).as_bytes()).unwrap();
+        Response::read(&mut BufReader::new(stream)).unwrap()
+    };
+    for mebibytes in [2, 20] {
+        assert!(post("failing", mebibytes).error(502).contains("no entry"));
+        post("unknown", mebibytes).error(503);
+    }
+    post("test", 20).error(413);
 }
