@@ -11,6 +11,7 @@ use std::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use http::HeaderValue;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 
 use self::renewer::Renewer;
@@ -105,8 +106,10 @@ impl Source {
             Login::Anonymous => Kind::Static(Arc::default(), OnceLock::new()),
             Login::Static(secrets) => Kind::Static(secrets.clone(), OnceLock::new()),
             Login::Plugin(invocation) => {
-                let (runner, invocation) = (runner.clone(), invocation.clone());
-                let fetch = move || Box::pin(run_plugin(runner.clone(), invocation.clone())) as _;
+                let (runner, invocation, latest) =
+                    (runner.clone(), invocation.clone(), Arc::new(Mutex::new(None)));
+                let fetch =
+                    move || Box::pin(run_plugin(runner.clone(), invocation.clone(), latest.clone())) as _;
                 Kind::Plugin(Renewer::new(Box::new(fetch), Box::new(Timestamp::now)))
             }
         })
@@ -183,9 +186,15 @@ fn unexpired(
     }
 }
 
-async fn run_plugin(runner: Arc<Runner>, invocation: Arc<Invocation>) -> Result<Credential, Error> {
-    let reply = runner.run(&invocation).await.map_err(|error| Error::Plugin(Arc::new(error)));
+async fn run_plugin(
+    runner: Arc<Runner>,
+    invocation: Arc<Invocation>,
+    latest_token: Arc<Mutex<Option<SecretString>>>,
+) -> Result<Credential, Error> {
+    let earlier = latest_token.lock().clone();
+    let reply = runner.run(&invocation, earlier).await.map_err(|error| Error::Plugin(Arc::new(error)));
     let result = reply.and_then(|reply| {
+        latest_token.lock().clone_from(&reply.token);
         Credential::new(&Secrets { token: reply.token, basic: None, key_pair: reply.key_pair }, reply.expires)
     });
     let plugin = invocation.name();

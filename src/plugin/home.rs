@@ -33,7 +33,7 @@ const RESERVED: [&str; 12] = [
     "XDG_RUNTIME_DIR",
     "XDG_STATE_HOME",
 ];
-/// Holds the version of the copied files. Its time is the home's last use.
+/// Holds the version of the pod's files. Its time is the home's last use.
 const STAMP: &str = ".kubeporter-stamp";
 const KEEP_UNUSED: Duration = Duration::from_secs(7 * 24 * 3600);
 const SWEEP_EVERY: Duration = Duration::from_secs(3600);
@@ -62,7 +62,16 @@ pub(super) struct Home {
     /// The variables that lead the plugin to it.
     pub env: Vec<(String, PathBuf)>,
     /// The pod's files that it shows.
-    pub sources: Vec<PathBuf>,
+    sources: Vec<PathBuf>,
+}
+
+impl Home {
+    /// The files that a plugin may have read: the pod's, and those that it keeps here. It blocks.
+    pub fn files(&self) -> impl Iterator<Item = PathBuf> {
+        let mut own = Mirror::default();
+        own.add(&self.path, &self.path, Files::Copied, &self.path.join(".kube/config"));
+        own.into_sources().into_iter().chain(self.sources.clone())
+    }
 }
 
 impl Homes {

@@ -22,7 +22,7 @@ pub(super) enum Files {
 
 enum Action {
     MakeDirectory,
-    Copy(Metadata),
+    Copy { mode: u32 },
     Link,
 }
 
@@ -30,6 +30,8 @@ struct Step {
     from: PathBuf,
     to: PathBuf,
     action: Action,
+    /// Only of a regular file.
+    file: Option<Metadata>,
 }
 
 /// A plan for a mirror. Its directories are real, so whatever a plugin adds to them stays its own.
@@ -61,20 +63,20 @@ impl Mirror {
                     Action::MakeDirectory
                 }
             } else if files == Files::Copied && metadata.is_file() && metadata.len() <= MAX_COPIED {
-                Action::Copy(metadata)
+                Action::Copy { mode: 0o600 | (metadata.mode() & 0o100) }
             } else {
                 Action::Link
             };
-            self.0.push(Step { from, to, action });
+            self.0.push(Step { from, to, action, file: Some(metadata).filter(Metadata::is_file) });
         }
     }
 
-    /// Changes whenever a file to be copied does.
+    /// Changes whenever a file that it shows does, or one comes or goes.
     pub fn version(&self) -> String {
-        let stamp = |(path, m): (&Path, &Metadata)| {
-            format!("{path:?} {:?}\n", (m.ino(), m.len(), m.ctime(), m.ctime_nsec()))
+        let stamp = |Step { from, file, .. }: &Step| {
+            format!("{from:?} {:?}\n", file.as_ref().map(|m| (m.ino(), m.len(), m.ctime(), m.ctime_nsec())))
         };
-        self.copied().map(stamp).collect()
+        self.0.iter().map(stamp).collect()
     }
 
     /// All that it shows of the pod, copied or linked.
@@ -82,18 +84,11 @@ impl Mirror {
         self.0.into_iter().map(|step| step.from).collect()
     }
 
-    fn copied(&self) -> impl Iterator<Item = (&Path, &Metadata)> {
-        self.0.iter().filter_map(|step| match &step.action {
-            Action::Copy(metadata) => Some((step.from.as_path(), metadata)),
-            _ => None,
-        })
-    }
-
     /// Makes what is missing, and leaves alone what is there: the plugin may have renewed it.
     pub fn apply(&self) -> io::Result<()> {
         // Nothing may be made beneath a link, since that would write to the pod's home.
         let mut links: Vec<&Path> = Vec::new();
-        for Step { from, to, action } in &self.0 {
+        for Step { from, to, action, .. } in &self.0 {
             if links.iter().any(|link| to.starts_with(link)) {
                 continue;
             }
@@ -109,13 +104,12 @@ impl Mirror {
             match action {
                 Action::MakeDirectory => fs::create_dir(to)?,
                 Action::Link => symlink(from, to)?,
-                Action::Copy(metadata) => match fs::read(from) {
+                Action::Copy { mode } => match fs::read(from) {
                     Ok(content) => {
-                        let mode = 0o600 | (metadata.mode() & 0o100);
                         fs::File::options()
                             .write(true)
                             .create_new(true)
-                            .mode(mode)
+                            .mode(*mode)
                             .open(to)?
                             .write_all(&content)?;
                     }

@@ -27,6 +27,7 @@ pub(super) fn label(name: &str) -> String {
 pub(super) struct Secrets {
     whole: HashSet<String>,
     in_part: Vec<String>,
+    words: HashSet<String>,
 }
 
 impl Secrets {
@@ -65,7 +66,9 @@ impl Secrets {
         if !path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_FILE) {
             return;
         }
-        for field in std::fs::read_to_string(path).unwrap_or_default().split(['\n', ',']) {
+        let text = std::fs::read_to_string(path).unwrap_or_default();
+        self.words.extend(words(&text).map(|(_, word)| word).filter(|word| is_odd(word)).map(Into::into));
+        for field in text.split(['\n', ',']) {
             let value = field.split_once(['=', ':']).map_or("", |(_, value)| value);
             for text in [field, value] {
                 self.add_ambient(text.trim_matches(|c: char| c.is_whitespace() || "\"'{}".contains(c)));
@@ -110,6 +113,10 @@ impl Secrets {
             }
         }
 
+        for (at, word) in words(text).filter(|(_, word)| self.words.contains(*word)) {
+            hidden[at..at + word.len()].fill(true);
+        }
+
         let mut fragments: HashMap<&[u8], Vec<usize>> = HashMap::new();
         for (at, fragment) in text.as_bytes().windows(FRAGMENT).enumerate() {
             fragments.entry(fragment).or_default().push(at);
@@ -129,6 +136,17 @@ impl Secrets {
         }
         hidden
     }
+}
+
+/// What stands between the punctuation of any settings format, and where.
+fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let parts = text.split(|c: char| c.is_ascii_whitespace() || "\"'`=,:;@&#<>()[]{}".contains(c));
+    parts.scan(0, |at, part| Some((std::mem::replace(at, *at + part.len() + 1), part.trim_end_matches('.'))))
+}
+
+/// Whether a word is unlike those of a message, and so can be blanked wherever it stands.
+fn is_odd(word: &str) -> bool {
+    word.len() >= SHORT && word.chars().skip(1).any(|c| !c.is_lowercase() && !"-_./".contains(c))
 }
 
 #[cfg(test)]

@@ -1,16 +1,17 @@
 //! Runs invocations, a bounded number at a time.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use secrecy::{ExposeSecret, SecretString};
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 
-use super::home::{self, Homes};
+use super::home::{self, Home, Homes};
 use super::invocation::Invocation;
 use super::process::{Ending, Output, Process};
 use super::program;
@@ -154,14 +155,19 @@ impl Runner {
     }
 
     /// Runs the plugin once. However this ends, dropping the future included, its process group is killed.
-    pub async fn run(&self, invocation: &Invocation) -> Result<Reply, RunError> {
+    /// No error shows `earlier`, the token of its last good run.
+    pub async fn run(
+        &self,
+        invocation: &Invocation,
+        earlier: Option<SecretString>,
+    ) -> Result<Reply, RunError> {
         let new_lane = || Arc::new(Semaphore::new(MAX_RUNNING_PER_PLUGIN));
         let lane =
             self.running_by_plugin.lock().entry(invocation.name().into()).or_insert_with(new_lane).clone();
         let _running = (lane.acquire().await, self.running.acquire().await);
         let starting = self.starting.acquire().await;
 
-        let (process, sources) = self.blocking(invocation, Setting::start).await?;
+        let (process, home) = self.blocking(invocation, Setting::start).await?;
         let prompts = invocation.entry.login.as_ref().map_or(&[][..], |login| &login.prompts);
         let mut finish = pin!(process.finish(self.setting.timeout, prompts));
         let quick = tokio::time::timeout(STARTING_TIME, &mut finish).await;
@@ -170,8 +176,10 @@ impl Runner {
             Ok(output) => output,
             Err(_) => finish.await,
         };
-        self.blocking(invocation, move |setting, invocation| setting.conclude(invocation, &output, &sources))
-            .await
+        self.blocking(invocation, move |setting, invocation| {
+            setting.conclude(invocation, &output, &home, earlier.as_ref())
+        })
+        .await
     }
 
     async fn blocking<T: Send + 'static>(
@@ -186,8 +194,7 @@ impl Runner {
 }
 
 impl Setting {
-    /// Starts the plugin, and says which of the pod's files it was given.
-    fn start(&self, invocation: &Invocation) -> Result<(Process, Vec<PathBuf>), RunError> {
+    fn start(&self, invocation: &Invocation) -> Result<(Process, Home), RunError> {
         let Invocation { entry, given } = invocation;
         let search = self.pod.get("PATH").map_or("", String::as_str).as_ref();
         let programs = entry.programs();
@@ -211,22 +218,23 @@ impl Setting {
         command.env_clear().envs(&entry.defaults);
         let is_passed = |name: &String| !home::is_reserved(name) && !given.withheld.contains(name);
         command.envs(self.pod.iter().filter(|(name, _)| is_passed(name)));
-        command.envs(home.env).envs(&given.env).env("KUBERNETES_EXEC_INFO", &given.exec_info);
-        let process = Process::spawn(command.current_dir(home.path));
+        command.envs(home.env.clone()).envs(&given.env).env("KUBERNETES_EXEC_INFO", &given.exec_info);
+        let process = Process::spawn(command.current_dir(&home.path));
         let process =
             process.map_err(|e| RunError::Start { plugin: entry.name.clone(), cause: e.to_string() })?;
-        Ok((process, home.sources))
+        Ok((process, home))
     }
 
     fn conclude(
         &self,
         invocation: &Invocation,
         output: &Output,
-        sources: &[PathBuf],
+        home: &Home,
+        earlier: Option<&SecretString>,
     ) -> Result<Reply, RunError> {
         let Invocation { entry, given } = invocation;
         let plugin = entry.name.clone();
-        let stderr = || match self.secrets(invocation, output, sources).tail(&output.stderr) {
+        let stderr = || match self.secrets(invocation, output, home, earlier).tail(&output.stderr) {
             tail if tail.is_empty() => tail,
             tail => format!("; it said: {tail}"),
         };
@@ -255,20 +263,28 @@ impl Setting {
     }
 
     /// Everything that the plugin was given, could read or printed.
-    fn secrets(&self, invocation: &Invocation, output: &Output, sources: &[PathBuf]) -> Secrets {
+    fn secrets(
+        &self,
+        invocation: &Invocation,
+        output: &Output,
+        home: &Home,
+        earlier: Option<&SecretString>,
+    ) -> Secrets {
         let given = &invocation.given;
         let mut secrets = Secrets::default();
         given.args.iter().for_each(|arg| secrets.add_argument(arg));
         given.env.values().for_each(|value| secrets.add(value));
         secrets.add_output(&String::from_utf8_lossy(&output.stdout));
+        secrets.add(earlier.map_or("", ExposeSecret::expose_secret));
         // The cluster's exec extension may hold a secret.
         let info: serde_json::Value = serde_json::from_str(&given.exec_info).unwrap_or_default();
         if let Some(extension) = info.pointer("/spec/cluster/config").filter(|config| !config.is_null()) {
             secrets.add_output(&extension.to_string());
         }
         self.pod.values().for_each(|value| secrets.add_ambient(value));
-        let named = self.pod.iter().filter(|(name, _)| names_a_file(name)).map(|(_, path)| Path::new(path));
-        named.chain(sources.iter().map(PathBuf::as_path)).for_each(|path| secrets.add_file(path));
+        let named =
+            self.pod.iter().filter(|(name, _)| names_a_file(name)).map(|(_, path)| PathBuf::from(path));
+        named.chain(home.files()).for_each(|path| secrets.add_file(&path));
         secrets
     }
 }

@@ -66,11 +66,11 @@ impl Pod {
     }
 
     async fn token(&self, line: &str) -> String {
-        self.runner().run(&invocation(line)).await.unwrap().token.unwrap().expose_secret().into()
+        self.runner().run(&invocation(line), None).await.unwrap().token.unwrap().expose_secret().into()
     }
 
     async fn error(&self, line: &str) -> String {
-        self.runner().run(&invocation(line)).await.unwrap_err().to_string()
+        self.runner().run(&invocation(line), None).await.unwrap_err().to_string()
     }
 
     async fn assert_all_gone(&self) {
@@ -111,7 +111,7 @@ async fn a_plugin_gets_exec_info_both_sets_of_variables_and_no_stdin() {
     );
     let cluster = Some(serde_json::json!({"server": "https://s"}));
     let stanza = Stanza { cluster, ..Stanza::from_line("FROM_BOTH=stanza KUBERNETES_EXEC_INFO=x mine arg") };
-    let reply = pod.runner().run(&resolve(&stanza)).await.unwrap();
+    let reply = pod.runner().run(&resolve(&stanza), None).await.unwrap();
     assert_eq!(reply.token.unwrap().expose_secret(), "pod stanza arg []");
     assert_eq!(
         fs::read_to_string(pod.path("info")).unwrap().trim(),
@@ -133,7 +133,7 @@ async fn the_program_is_looked_up_on_each_run() {
     let pod = Pod::new();
     let gke = "gke-gcloud-auth-plugin";
     let stanza = Stanza { install_hint: Some("ask gcloud".into()), ..Stanza::from_line(gke) };
-    let missing = pod.runner().run(&resolve(&stanza)).await.unwrap_err().to_string();
+    let missing = pod.runner().run(&resolve(&stanza), None).await.unwrap_err().to_string();
     assert!(missing.contains("not installed") && missing.contains("ask gcloud"), "{missing}");
     assert!(!pod.path("homes").exists());
 
@@ -162,7 +162,7 @@ async fn the_process_group_is_killed_however_the_run_ends() {
     ] {
         let pod = Pod { timeout, ..Pod::new() };
         pod.install("kubectl-oidc_login", &format!("{WITH_CHILD}; {script}"));
-        let result = pod.runner().run(&invocation("kubectl oidc-login get-token")).await;
+        let result = pod.runner().run(&invocation("kubectl oidc-login get-token"), None).await;
         assert!(format!("{result:?}").contains(outcome), "{script}: {result:?}");
         pod.assert_all_gone().await;
     }
@@ -173,7 +173,7 @@ async fn dropping_the_run_kills_the_process_group() {
     let pod = Pod::new();
     pod.install("mine", &format!("{WITH_CHILD}; wait"));
     let (runner, invocation) = (pod.runner(), invocation("mine"));
-    let run = tokio::spawn(async move { runner.run(&invocation).await });
+    let run = tokio::spawn(async move { runner.run(&invocation, None).await });
     until(|| pod.path("pids").exists()).await;
     run.abort();
     pod.assert_all_gone().await;
@@ -190,10 +190,10 @@ async fn hung_plugins_are_capped_and_leave_room_for_others() {
     let started = || fs::read(pod.path("started")).unwrap().len();
     let other = async {
         until(|| started() >= MAX_RUNNING_PER_PLUGIN).await;
-        runner.run(&invocation("other")).await
+        runner.run(&invocation("other"), None).await
     };
     tokio::select! {
-        _ = join_all(hung.iter().map(|invocation| runner.run(invocation))) => panic!("the hung plugins ended first"),
+        _ = join_all(hung.iter().map(|invocation| runner.run(invocation, None))) => panic!("the hung plugins ended first"),
         reply = other => assert_eq!(reply.unwrap().token.unwrap().expose_secret(), "served"),
     }
     assert_eq!(started(), MAX_RUNNING_PER_PLUGIN);
@@ -294,4 +294,44 @@ async fn an_allowed_plugin_gives_away_nothing_of_its_home() {
     pod.install("mine", "set -x; PASSWORD=$(cat ~/.acme/password); exit 1");
     let message = pod.error("mine").await;
     assert!(message.contains("PASSWORD=***") && !message.contains("hunter"), "{message}");
+}
+
+#[tokio::test]
+async fn an_error_shows_no_value_of_any_format_nor_a_cached_or_earlier_token() {
+    let pod = Pod::new();
+    let settings = [
+        r#"{"auth":{"secret":"hunter1"}}"#,
+        r#"{"keys":["hunter2"]}"#,
+        "password: hunter3 # rejected",
+        "machine idp login bob password hunter4",
+        "url: https://bob:hunter5@idp/x",
+        "<password>hunter6</password>",
+    ];
+    pod.write("home/.acme", &settings.join("\n"));
+    let said = "password rejected: hunter1 hunter2 hunter3 hunter4 hunter5 (hunter6) hunter7, hunter8.";
+    pod.install("mine", &format!("mkdir ~/.cache; echo hunter7 > ~/.cache/token; echo '{said}' >&2; exit 1"));
+    let message =
+        pod.runner().run(&invocation("mine"), Some("hunter8".into())).await.unwrap_err().to_string();
+    assert!(message.contains("password rejected: *** *** *** *** *** (***) ***, ***."), "{message}");
+}
+
+#[tokio::test]
+async fn an_allowed_plugin_follows_a_file_that_it_has_replaced() {
+    let pod = Pod::new();
+    pod.install("mine", r#"sed -i s/x/x/ ~/user; reply "$(cat ~/user)""#);
+    for user in ["alice", "bob"] {
+        pod.write("home/user", user);
+        assert_eq!(pod.token("mine").await, user);
+    }
+}
+
+#[tokio::test]
+async fn users_do_not_meet_in_a_file_that_the_pod_has_lost() {
+    let pod = Pod::new();
+    pod.write("home/session", "shared");
+    pod.install("mine", r#"[ -s ~/session ] || echo "$1" > ~/session; reply "$(cat ~/session)""#);
+    let tokens = async || [pod.token("mine alice").await, pod.token("mine bob").await];
+    assert_eq!(tokens().await, ["shared", "shared"]);
+    fs::remove_file(pod.path("home/session")).unwrap();
+    assert_eq!(tokens().await, ["alice", "bob"]);
 }
