@@ -158,7 +158,7 @@ components:
     podRunningTimeout:
       {name: podRunningTimeout, in: query, schema: {type: string, default: 1m}, description: The wait for a pod that is starting.}
     serverSeal:
-      {name: serverSeal, in: query, schema: {type: string}, description: "From /v1/target. If the context now leads to another cluster, the answer is 409."}
+      {name: serverSeal, in: query, schema: {type: string}, description: "From /v1/target. If the cluster's address and CA have both changed since, the answer is 409."}
     apiVersion:
       name: apiVersion
       in: query
@@ -180,7 +180,7 @@ components:
       description: >-
         400, a bad query; 403, forbidden by RBAC or an allow-list; 404, no such context, target or named port;
         409, the pod or job has ended, or an outdated seal; 422, an invalid context; 426, no Upgrade; 429, the cap on tunnels; 502, the
-        plugin or the server failed; 503, no pod became ready; 504, the server did not answer.
+        plugin or the server failed; 503, no pod became ready, or the sidecar is starting or stopping; 504, the server did not answer.
       content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}
   schemas:
     Status:

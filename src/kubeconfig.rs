@@ -37,7 +37,7 @@ pub enum Error {
     #[error("cannot load the kubeconfig {file:?}: {cause}")]
     Broken { file: PathBuf, cause: String },
     #[error(
-        "the kubeconfig passes the limit of 32 MiB once each user and file is counted wherever it is used; \
+        "the kubeconfig passes the limit of 32 MiB once each user, file and fault is counted wherever it is used; \
          trim the large one that many entries share"
     )]
     Expands,
@@ -158,7 +158,7 @@ impl Loader {
     fn last_good_if_renewed(&mut self) -> Option<Kubeconfig> {
         let last = self.last_good.as_mut()?;
         let mut renewed = false;
-        for (path, old) in &mut last.named {
+        for (path, old) in &mut last.named.texts {
             if let Ok((new, _)) = self.files.read_once(path)
                 && *new != **old
                 && renewal::renews(&new, old)
@@ -197,6 +197,9 @@ impl Loader {
                 )),
                 Some(Ok(server)) => self.access(merged, server, &user, file),
             };
+            if self.files.count_copy(|| access.as_ref().err().map_or(0, String::len)).is_err() {
+                break;
+            }
             let (cluster, namespace) = (context.cluster.clone(), context.namespace.clone());
             contexts.insert(
                 name.clone(),

@@ -46,6 +46,8 @@ pub struct Credential {
     user: Option<String>,
     #[arg(long, hide = true, requires = "user")]
     impersonation_seal: Option<String>,
+    #[arg(long, hide = true, requires = "user")]
+    server_seal: Option<String>,
     /// Print the API proxy's local token instead
     #[arg(long)]
     proxy: bool,
@@ -74,7 +76,7 @@ impl Credential {
             context: self.context,
             user: self.user,
             cluster,
-            server_seal,
+            server_seal: server_seal.or(self.server_seal),
             impersonation_seal: self.impersonation_seal,
             api_version: request["apiVersion"].as_str().map(Into::into),
             proxy: self.proxy,

@@ -1,7 +1,7 @@
 //! Reads files, and remembers what it saw so that a change shows by content.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     env,
     ffi::OsStr,
     fs::File,
@@ -28,7 +28,12 @@ const MOST_COPIED: usize = 2 * LARGEST;
 pub type Sighting = Result<String, io::ErrorKind>;
 
 /// The tokens, keys and certificates that one load read.
-pub type Named = HashMap<PathBuf, Arc<str>>;
+#[derive(Clone, Default)]
+pub struct Named {
+    pub texts: HashMap<PathBuf, Arc<str>>,
+    /// Those that a kubeconfig had no right to, each with that kubeconfig.
+    refused: HashSet<(PathBuf, Arc<Path>)>,
+}
 
 /// By file and server, so that a token is never kept for a server that it was not meant for.
 type Tokens = HashMap<(PathBuf, String), SecretString>;
@@ -70,7 +75,10 @@ impl Files {
         if copied > MOST_COPIED {
             return Err(Error::Expands);
         }
-        if !replaying && !named.is_empty() && kubeconfigs.iter().any(|path| self.seen[path] != look(path)) {
+        if !replaying
+            && !named.texts.is_empty()
+            && kubeconfigs.iter().any(|path| self.seen[path] != look(path))
+        {
             return Err(Error::Changed);
         }
         self.last_good_tokens = tokens;
@@ -98,19 +106,20 @@ impl Files {
 
     pub fn read(&mut self, path: &Path) -> io::Result<Arc<str>> {
         self.count_copy(|| 0)?;
-        let text = match self.load.named.get(path) {
+        let text = match self.load.named.texts.get(path) {
             Some(text) => text.clone(),
             None if self.load.replaying => return Err(io::ErrorKind::NotFound.into()),
             None => self.read_once(path)?.0.into(),
         };
         self.load.copied += text.len();
-        self.load.named.insert(path.into(), text.clone());
+        self.load.named.texts.insert(path.into(), text.clone());
         Ok(text)
     }
 
     /// A token file's trimmed content, or its last good content while it is empty or unreadable.
     pub fn token(&mut self, path: &Path, server: &Server) -> io::Result<SecretString> {
         let key = (path.to_owned(), server.to_string());
+        self.load.copied += key.1.len();
         let read = self.read(path).and_then(|text| match text.trim() {
             "" => Err(io::Error::other("it is empty")),
             token => Ok(SecretString::from(token)),
@@ -119,6 +128,12 @@ impl Files {
             self.count_copy(|| 0)?;
             let token = self.last_good_tokens.get(&key).cloned().ok_or(error)?;
             self.load.copied += token.expose_secret().len();
+            if !self.load.tokens.contains_key(&key) {
+                tracing::warn!(
+                    "the tokenFile {} is empty or unreadable, so its last good value stays",
+                    shown(path)
+                );
+            }
             io::Result::Ok(token)
         })?;
         self.load.tokens.insert(key, token.clone());
@@ -127,7 +142,13 @@ impl Files {
 
     pub fn forget_token(&mut self, path: &Path, server: &Server) {
         self.load.tokens.remove(&(path.into(), server.to_string()));
-        self.load.named.remove(path);
+    }
+
+    /// Whether `kubeconfig` may not use `path`. A refusal holds in a replay, when the disk may no longer show why.
+    pub fn refuses(&mut self, path: &Path, kubeconfig: &Arc<Path>, out_of_bounds: bool) -> bool {
+        let (key, refused) = ((path.to_owned(), kubeconfig.clone()), &mut self.load.named.refused);
+        refused.extend(out_of_bounds.then(|| key.clone()));
+        refused.contains(&key)
     }
 
     /// The PEM of a `field` that comes either as a file beside `kubeconfig` or as `field-data`.

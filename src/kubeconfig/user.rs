@@ -181,7 +181,7 @@ fn token(
     };
     let read = files.token(&path, server);
     // Checked after the read, so that a file which appears between the two is not let through.
-    if is_out_of_bounds(&path, &entry.file, policy) {
+    if files.refuses(&path, &entry.file, is_out_of_bounds(&path, &entry.file, policy)) {
         files.forget_token(&path, server);
         return Err(format!(
             "its tokenFile {} is outside the kubeconfig's directory, and its content would go to the server; \
@@ -225,7 +225,7 @@ fn key_pair(
     let key = files.pem("client-key", user.client_key.as_deref(), data, file)?;
     if let Some(path) = user.client_key.as_deref().map(|path| beside(file, path))
         && policy.confine_keys
-        && is_out_of_bounds(&path, file, policy)
+        && files.refuses(&path, file, is_out_of_bounds(&path, file, policy))
     {
         return Err(format!(
             "its client-key {} is outside the kubeconfig's directory, and callers would be given it; \

@@ -1,6 +1,6 @@
 //! The kubeconfigs for unmodified clients. They keep every name and hold no secret.
 
-use std::io;
+use std::{collections::HashMap, io};
 
 use serde_json::{Value, json};
 
@@ -57,15 +57,18 @@ fn render(source: &Kubeconfig, volume: &Volume, proxy: Option<&Server>) -> io::R
         json!({ "name": name, "cluster": cluster })
     });
 
+    let only_servers = if proxy.is_none() { only_servers(source) } else { HashMap::new() };
     let exec = |user: &str, impersonation: Option<&Impersonation>| {
         let seal =
             impersonation.map(|impersonation| format!("--impersonation-seal={}", impersonation.seal()));
+        // Some clients do not pass on the cluster's extension.
+        let server_seal = only_servers.get(user).map(|server| format!("--server-seal={}", server.seal()));
         let args = ["credential".to_owned(), format!("--user={user}")];
         json!({
             // Every client has v1beta1; v1 came with client-go 1.22.
             "apiVersion": EXEC_VERSIONS[1],
             "command": command,
-            "args": args.into_iter().chain(seal).chain(proxy.map(|_| "--proxy".into())).collect::<Vec<_>>(),
+            "args": args.into_iter().chain(seal).chain(server_seal).chain(proxy.map(|_| "--proxy".into())).collect::<Vec<_>>(),
             "interactiveMode": "Never",
             "provideClusterInfo": true,
         })
@@ -108,6 +111,21 @@ fn render(source: &Kubeconfig, volume: &Volume, proxy: Option<&Server>) -> io::R
         "users": users,
         "contexts": contexts,
     }))
+}
+
+/// The server of each user whose contexts name only one cluster.
+fn only_servers(source: &Kubeconfig) -> HashMap<&str, &Server> {
+    let mut clusters = HashMap::new();
+    for context in source.contexts.values().filter(|context| context.file.is_some()) {
+        clusters
+            .entry(context.user.as_str())
+            .or_insert(Some(&context.cluster))
+            .take_if(|only| **only != context.cluster);
+    }
+    clusters
+        .into_iter()
+        .filter_map(|(user, only)| Some((user, source.clusters.get(only?)?.as_deref()?)))
+        .collect()
 }
 
 /// Every string is quoted, because Go and Python disagree on which bare words are text.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use secrecy::ExposeSecret;
 use tokio::time::{sleep, timeout};
 
-use crate::{atomic_file, cluster::Registry, volume::Volume};
+use crate::{atomic_file, cluster::Registry, credential::Report, volume::Volume};
 
 /// `NAME=CONTEXT`, or `NAME` alone for the current context.
 #[derive(Clone, Debug)]
@@ -85,6 +85,10 @@ async fn write(
 ) -> Result<Duration, String> {
     let context = registry.context(context).map_err(|error| error.to_string())?;
     let cluster = context.cluster().map_err(|error| error.to_string())?;
+    // Asking would cut short the back-off, and try a wrong password every second for ever.
+    if let Report { ready: false, renewing: true, error: Some(error), .. } = cluster.source.report() {
+        return Err(error.to_string());
+    }
     let (token, expires) = cluster.bare_token().await.map_err(|error| error.to_string())?;
     atomic_file::write(path, 0o640, token.expose_secret().as_bytes()).map_err(|error| error.to_string())?;
     Ok(expires.duration_since(Timestamp::now()).try_into().unwrap_or_default())

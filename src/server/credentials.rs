@@ -19,7 +19,7 @@ use crate::{
 
 impl Api {
     pub(super) async fn token(&self, query: &CredentialQuery) -> Answer {
-        let context = self.wanted(for_cluster(query)?)?;
+        let context = self.wanted(by_context(query)?)?;
         let (token, expiration_timestamp) =
             context.cluster()?.bare_token().await.map_err(Problem::within(&context))?;
         Ok(json(&Token { token: token.expose_secret().into(), expiration_timestamp }))
@@ -36,7 +36,7 @@ impl Api {
     }
 
     pub(super) async fn refresh(&self, query: &CredentialQuery) -> Answer {
-        let context = self.wanted(for_cluster(query)?)?;
+        let context = self.wanted(by_context(query)?)?;
         let cluster = context.cluster()?;
         let credential = cluster.source.refresh(None).await.map_err(Problem::within(&context))?;
         present(&context, cluster, &credential, query)
@@ -55,7 +55,9 @@ impl Api {
                 ));
             }
         };
-        if query.user.is_some() && is_outdated(&context.cluster()?.access, query) {
+        if (query.user.is_some() || query.server_seal.is_some())
+            && is_outdated(&context.cluster()?.access, query)
+        {
             let cause =
                 "its server or impersonation has changed since this client read the published kubeconfig";
             let message =
@@ -84,10 +86,22 @@ impl Api {
     }
 }
 
-/// A caller that asks for the proxy's token must not be handed the cluster's.
-fn for_cluster(query: &CredentialQuery) -> Result<&CredentialQuery, Problem> {
-    let refusal = || Problem::new(StatusCode::BAD_REQUEST, "only /v1/credential takes `proxy`");
-    (!query.proxy).then_some(query).ok_or_else(refusal)
+/// Ignoring a `user`, or a wish for the proxy's token, would hand out the wrong credential.
+pub(super) fn by_context(query: &CredentialQuery) -> Result<&CredentialQuery, Problem> {
+    match query {
+        CredentialQuery {
+            user: None,
+            cluster: None,
+            server_seal: None,
+            impersonation_seal: None,
+            proxy: false,
+            ..
+        } => Ok(query),
+        _ => Err(Problem::new(
+            StatusCode::BAD_REQUEST,
+            "only /v1/credential takes `proxy`, `user`, `cluster` or a seal",
+        )),
+    }
 }
 
 /// A client that read an earlier file would send today's credential to another cluster, or without its impersonation.

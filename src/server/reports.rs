@@ -5,6 +5,7 @@ use jiff::Timestamp;
 
 use super::{
     Api,
+    credentials::by_context,
     respond::{Answer, json, typed},
 };
 use crate::{
@@ -25,7 +26,7 @@ impl Api {
 
     pub(super) fn source(&self, query: &CredentialQuery) -> Answer {
         let contexts = self.registry.contexts()?;
-        let context = contexts.named(query.context.as_deref())?;
+        let context = contexts.named(by_context(query)?.context.as_deref())?;
         context.cluster()?;
         Ok(json(&api::Source {
             files: contexts.fingerprint.clone(),

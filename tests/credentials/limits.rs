@@ -33,6 +33,10 @@ fn what_would_expand_without_bound_is_refused_in_bounded_memory() {
     let one_user =
         many.clone().fold(with_token(&large), |it, n| it.context_of(&format!("c{n}"), "test", "test"));
     let entry = json!({"server": "https://127.0.0.1:1", "certificate-authority": "large.crt"});
+    let long_host = json!({"server": format!("https://{}", "x".repeat(60_000))});
+    let one_fault = many.clone().fold(with_token("t").cluster("long", long_host), |it, n| {
+        it.context_of(&format!("c{n}"), "long", "test")
+    });
     let one_file = many.fold(with_token("t"), |it, n| it.cluster(&format!("c{n}"), entry.clone()));
     for (kind, content) in [
         ("nested aliases", laughs),
@@ -42,8 +46,10 @@ fn what_would_expand_without_bound_is_refused_in_bounded_memory() {
         ("block nesting", format!("a:\n{}x", "- ".repeat(100_000))),
         ("one large user in every context", one_user.to_string()),
         ("one large file in every cluster", one_file.to_string()),
+        ("one long fault in every context", one_fault.to_string()),
     ] {
-        let sidecar = Sidecar::start(&with_token("good"));
+        let sidecar =
+            Sidecar::builder().kubeconfig(&with_token("good")).args(["--allow-server=127.0.0.1"]).start();
         let body = format!("{}\n", "A".repeat(64)).repeat(MIB / 64);
         let pem = format!("-----BEGIN CERTIFICATE-----\n{body}-----END CERTIFICATE-----\n");
         fs::write(sidecar.path("config/large.crt"), pem).unwrap();

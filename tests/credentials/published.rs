@@ -242,3 +242,29 @@ fn an_earlier_copy_gets_no_credential_for_another_cluster_or_without_its_imperso
     sidecar.reload(&config(cluster.entry(), impersonating));
     assert!(ask().fails().contains("has changed since"));
 }
+
+#[test]
+fn a_client_that_names_no_cluster_gets_no_credential_for_another_either() {
+    let config = |port, token| {
+        Kubeconfig::new().context(
+            "c",
+            json!({"server": format!("https://127.0.0.1:{port}")}),
+            json!({"token": token}),
+        )
+    };
+    let sidecar = Sidecar::start(&config(1, "first"));
+    let published: Value = serde_saphyr::from_str(&fs::read_to_string(sidecar.published()).unwrap()).unwrap();
+    let args: Vec<_> = published["users"][0]["user"]["exec"]["args"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(Value::as_str)
+        .collect();
+    sidecar.reload(&config(1, "rotated"));
+    assert_eq!(sidecar.cli(&args).json()["status"]["token"], "rotated");
+    sidecar.reload(&config(2, "another's"));
+    assert!(sidecar.cli(&args).fails().contains("has changed since"));
+    for route in ["/v1/token", "/v1/source"] {
+        sidecar.get(&format!("{route}?user=c")).error(400);
+    }
+}

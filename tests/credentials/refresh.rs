@@ -148,3 +148,12 @@ fn a_token_file_follows_its_context_and_is_removed_when_there_is_no_valid_token(
     sidecar.reload(&crate::common::with_token("static"));
     eventually("the new identity", || read("current").is_some_and(|token| token == "static"));
 }
+
+#[test]
+fn a_token_file_does_not_hurry_a_failing_plugin() {
+    let (plugin, start) = (Plugin::script("exit 1"), Instant::now());
+    let builder = Sidecar::builder().kubeconfig(&with_user(plugin.user())).plugin(&plugin);
+    let _sidecar = builder.args(["--token-file=current"]).start();
+    eventually("three retries", || plugin.runs() >= 4);
+    assert!(start.elapsed() >= Duration::from_secs(1 + 2 + 4), "{:?}", start.elapsed());
+}

@@ -122,6 +122,7 @@ fn a_token_file_is_waited_for_and_keeps_its_last_good_value() {
         eventually("a reload", || sidecar.metric("kubeporter_reloads_total") > before);
         assert_eq!(sidecar.token("test"), "first");
     }
+    assert_says(&sidecar.log(), &["its last good value stays"]);
 }
 
 #[test]
@@ -159,4 +160,20 @@ fn a_missing_token_file_holds_up_no_renewal_of_another() {
         serves(&sidecar, &jwt("key", "alice", serial));
         assert_eq!(sidecar.token("other"), "kept");
     }
+}
+
+#[test]
+fn a_refused_file_stays_refused_when_another_is_renewed() {
+    let config =
+        at_port(1).context("linked", json!({"server": "https://127.0.0.1:1"}), json!({"tokenFile": "link"}));
+    let builder = Sidecar::builder().kubeconfig(&config.current("test"));
+    let [token, link, private] = ["config/token", "config/link", "private"].map(|path| builder.path(path));
+    fs::write(&token, jwt("key", "alice", "1")).and_then(|()| fs::write(&private, "private")).unwrap();
+    symlink(private, &link).unwrap();
+    let sidecar = builder.start();
+    write_atomically(&sidecar.source(), "[");
+    fs::remove_file(link).unwrap();
+    write_atomically(&token, jwt("key", "alice", "2"));
+    serves(&sidecar, &jwt("key", "alice", "2"));
+    assert_says(&sidecar.get("/v1/token?context=linked").error(422), &["outside the kubeconfig's directory"]);
 }
