@@ -3,7 +3,7 @@
 use std::{
     ffi::OsString,
     fs::{self, File, Permissions},
-    io::{self, Write},
+    io,
     os::unix::fs::{OpenOptionsExt, PermissionsExt},
     path::Path,
 };
@@ -31,7 +31,6 @@ pub fn copy<R: io::Read>(path: &Path, mode: u32, open: impl Fn() -> io::Result<R
     replace_with(path, |draft| {
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(draft)?;
         io::copy(&mut open()?, &mut file)?;
-        file.flush()?;
         file.set_permissions(Permissions::from_mode(mode))
     })
 }

@@ -19,8 +19,12 @@ pub async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
         let _held = (place, runtime.enter());
         _ = sender.send(work());
     });
-    started.map_err(|error| {
-        io::Error::other(format!("cannot start a thread: {error}; check the pod's limit of processes"))
-    })?;
+    started.map_err(no_thread)?;
     receiver.await.map_err(io::Error::other)
+}
+
+/// Explains a failure to start a thread.
+#[allow(clippy::needless_pass_by_value, reason = "for `map_err`")]
+pub fn no_thread(error: io::Error) -> io::Error {
+    io::Error::other(format!("cannot start a thread: {error}; check the pod's limit of processes"))
 }

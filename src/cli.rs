@@ -112,11 +112,7 @@ pub fn main() -> ExitCode {
 
 /// One thread: the work is copying bytes between sockets, and a hand-over between threads costs more than it does.
 fn block_on(work: impl Future<Output = Outcome>) -> Outcome {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(work);
-    // A name look-up that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    outcome
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
 
 async fn run(Cli { dir, command }: Cli) -> Outcome {

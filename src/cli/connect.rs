@@ -23,6 +23,7 @@ use self::pump::{Stop, pump, write_all};
 use super::{Outcome, Scope, output, ssh};
 use crate::{
     api::{self, End, Reason, UPGRADE_BYTES},
+    blocking,
     client::{self, Client, Upgraded},
     volume::Volume,
 };
@@ -100,7 +101,7 @@ enum Relayed {
 /// Blocking threads, because stdin and stdout may be files or terminals.
 fn relay(tunnel: &UnixStream, early: &[u8]) -> io::Result<Relayed> {
     let (upload, (report, uploaded)) = (tunnel.try_clone()?, mpsc::channel());
-    thread::spawn(move || {
+    let started = thread::Builder::new().spawn(move || {
         let (result, how) = match pump(stdin(), upload.as_fd()) {
             Stop::End => (Ok(()), Shutdown::Write),
             Stop::Read(error) => (Err(error), Shutdown::Both),
@@ -110,6 +111,7 @@ fn relay(tunnel: &UnixStream, early: &[u8]) -> io::Result<Relayed> {
         _ = report.send(result);
         _ = upload.shutdown(how);
     });
+    started.map_err(blocking::no_thread)?;
 
     match write_all(stdout(), early).map_or_else(Stop::Write, |()| pump(tunnel.as_fd(), stdout())) {
         Stop::Write(Errno::PIPE) => Ok(Relayed::Part),

@@ -21,15 +21,16 @@ fn tidy(flag: Arg) -> Arg {
     let Some(value) = flag.get_env().and_then(|name| env::var(name).ok()) else { return flag };
     let separator = flag.get_value_delimiter();
     match items(&value, separator) {
-        items if items.is_empty() || is_service_link(&value) => flag.env(None),
+        items if items.is_empty() || is_service_link(&flag, &value) => flag.env(None),
         items if items.join(&String::from_iter(separator)) == value => flag,
         items => flag.env(None).default_values(items),
     }
 }
 
 /// For a Service called `kubeporter-proxy`, the kubelet sets `KUBEPORTER_PROXY_PORT` to its address.
-fn is_service_link(value: &str) -> bool {
-    ["tcp://", "udp://", "sctp://"].iter().any(|scheme| value.starts_with(scheme))
+fn is_service_link(flag: &Arg, value: &str) -> bool {
+    flag.get_env().is_some_and(|name| name.as_encoded_bytes().ends_with(b"_PORT"))
+        && ["tcp://", "udp://", "sctp://"].iter().any(|scheme| value.starts_with(scheme))
 }
 
 fn items(value: &str, separator: Option<char>) -> Vec<String> {

@@ -41,6 +41,9 @@ impl FromStr for Forward {
                 "context" => &mut context,
                 _ => return Err(format!("{key:?} is not a field; {FORM}")),
             };
+            if value.is_empty() {
+                return Err(format!("{key} is empty; give it a value, or leave it out"));
+            }
             if slot.replace(value.to_owned()).is_some() {
                 return Err(format!("{key} is given twice"));
             }

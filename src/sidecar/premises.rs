@@ -24,21 +24,26 @@ pub fn claim(volume: &Volume, sources: &[PathBuf]) -> io::Result<File> {
     let dir = volume.dir();
     // Callers with other uids must be able to enter `bin`, whatever mask we were started with.
     umask(Mode::from_raw_mode(0o022));
-    let lock = volume
-        .create()
-        .and_then(|()| File::options().create(true).append(true).mode(0o600).open(volume.lock()));
-    let lock = lock.map_err(|error| {
+    let unwritable = |error| {
         io::Error::other(format!(
             "cannot write to {dir:?}: {error}; mount a writable emptyDir there, or change --dir"
         ))
-    })?;
+    };
+    volume.create().map_err(unwritable)?;
+    refuse_own_output(volume, sources)?;
+    refuse_strangers_files(volume)?;
+    let lock =
+        File::options().create(true).append(true).mode(0o600).open(volume.lock()).map_err(unwritable)?;
     lock.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => {
             io::Error::other(format!("another sidecar is already serving {dir:?}; stop it, or change --dir"))
         }
         TryLockError::Error(error) => error,
     })?;
+    Ok(lock)
+}
 
+fn refuse_own_output(volume: &Volume, sources: &[PathBuf]) -> io::Result<()> {
     let real = |path: &Path| {
         let unwritten =
             || Some(std::path::absolute(path).ok()?.parent()?.canonicalize().ok()?.join(path.file_name()?));
@@ -50,7 +55,21 @@ pub fn claim(volume: &Volume, sources: &[PathBuf]) -> io::Result<File> {
             "{source:?} is the file that the sidecar writes, so it cannot also be the one it reads; \
              change --kubeconfig or --dir"
         ))),
-        None => Ok(lock),
+        None => Ok(()),
+    }
+}
+
+/// Files under our names are ours to replace only where a sidecar has been before.
+fn refuse_strangers_files(volume: &Volume) -> io::Result<()> {
+    let tokens = fs::read_dir(volume.tokens()).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut ours = [volume.kubeconfig(), volume.proxy_kubeconfig(), volume.binary(), volume.front()]
+        .into_iter()
+        .chain(tokens);
+    match ours.find(|path| path.symlink_metadata().is_ok()).filter(|_| !volume.lock().exists()) {
+        Some(path) => Err(io::Error::other(format!(
+            "{path:?} was not made by a sidecar, and would be replaced; move it, or give --dir an empty directory"
+        ))),
+        None => Ok(()),
     }
 }
 

@@ -94,6 +94,25 @@ fn it_will_not_write_over_the_kubeconfig_that_it_reads() {
 }
 
 #[test]
+fn it_will_not_replace_files_that_no_sidecar_made() {
+    for name in ["bin/kubectl", "bin/kubeporter", "tokens/mine", "kubeconfig", "kubeconfig-proxy"] {
+        let builder = Sidecar::builder().kubeconfig(&offline());
+        let (dir, source) = (builder.path("mine"), builder.path("config/kubeconfig"));
+        let file = dir.join(name);
+        fs::create_dir_all(file.parent().unwrap()).and_then(|()| fs::write(&file, "mine")).unwrap();
+        for _ in 0..2 {
+            let refusal = clean_command(kubeporter())
+                .args(["serve", "--dir"])
+                .arg(&dir)
+                .env("KUBECONFIG", &source)
+                .fails();
+            assert!(refusal.contains(name) && refusal.contains("not made by a sidecar"), "{refusal}");
+        }
+        assert_eq!(fs::read_to_string(file).unwrap(), "mine");
+    }
+}
+
+#[test]
 fn outside_a_pod_the_default_directory_is_private_or_refused() {
     let builder = Sidecar::builder().kubeconfig(&offline());
     let (runtime, source) = (builder.path("home"), builder.path("config/kubeconfig"));

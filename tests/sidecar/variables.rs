@@ -29,6 +29,9 @@ fn what_the_kubelet_sets_for_a_service_is_no_setting() {
     let sidecar = builder.env("KUBEPORTER_ALLOW_PORT", "udp://10.96.0.8:53").start();
     assert_eq!(sidecar.token("test"), "plain");
     assert!(!sidecar.dir().join("kubeconfig-proxy").exists());
+
+    let builder = Sidecar::builder().kubeconfig(&offline()).env("KUBEPORTER_ALLOW_SERVER", "tcp://other:443");
+    assert!(builder.start().get("/v1/token").error(422).contains("not an allowed server"));
 }
 
 #[test]
@@ -39,6 +42,8 @@ fn an_empty_restriction_is_ambiguous() {
         assert!(refusal.contains(&format!("{name} is empty")), "{refusal}");
     }
     assert!(sidecar.cli(&["serve", "--token-file=prod="]).fails().contains("CONTEXT is empty"));
+    let forward = "--forward=listen=80,target=a,port=80,context=";
+    assert!(sidecar.cli(&["serve", forward]).fails().contains("context is empty"));
     let refusal = sidecar.cli(&["serve"]).env("KUBEPORTER_ALLOW_NAMESPACE", "one two").fails();
     assert!(refusal.contains("separate several with commas"), "{refusal}");
 }
