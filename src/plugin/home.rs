@@ -62,15 +62,15 @@ pub(super) struct Home {
     /// The variables that lead the plugin to it.
     pub env: Vec<(String, PathBuf)>,
     /// The pod's files that it shows.
-    sources: Vec<PathBuf>,
+    pub mirror: Mirror,
 }
 
 impl Home {
     /// The files that a plugin may have read: the pod's, and those that it keeps here. It blocks.
-    pub fn files(&self) -> impl Iterator<Item = PathBuf> {
+    pub fn files(&self) -> Vec<PathBuf> {
         let mut own = Mirror::default();
         own.add(&self.path, &self.path, Files::Copied, &self.path.join(".kube/config"));
-        own.into_sources().into_iter().chain(self.sources.clone())
+        own.sources().chain(self.mirror.sources()).collect()
     }
 }
 
@@ -134,7 +134,7 @@ impl Homes {
         }
         fs::write(path.join(STAMP), version)?;
         mirror.apply().inspect_err(|_| drop(fs::remove_dir_all(&path)))?;
-        Ok(Home { path, env, sources: mirror.into_sources() })
+        Ok(Home { path, env, mirror })
     }
 
     /// Removes the homes of stanzas that were edited away. A failure costs only disk space.

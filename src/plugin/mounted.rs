@@ -80,8 +80,16 @@ impl Mirror {
     }
 
     /// All that it shows of the pod, copied or linked.
-    pub fn into_sources(self) -> Vec<PathBuf> {
-        self.0.into_iter().map(|step| step.from).collect()
+    pub fn sources(&self) -> impl Iterator<Item = PathBuf> {
+        self.0.iter().map(|step| step.from.clone())
+    }
+
+    /// Whether a linked file has been replaced or removed since this was planned, as a Secret's update does.
+    pub fn has_lost_a_file(&self) -> bool {
+        let linked = self.0.iter().filter(|step| matches!(step.action, Action::Link));
+        linked
+            .filter_map(|step| Some((&step.from, step.file.as_ref()?.ino())))
+            .any(|(path, inode)| !fs::metadata(path).is_ok_and(|now| now.ino() == inode))
     }
 
     /// Makes what is missing, and leaves alone what is there: the plugin may have renewed it.

@@ -236,6 +236,10 @@ impl Setting {
         let plugin = entry.name.clone();
         let stderr = || match self.secrets(invocation, output, home, earlier).tail(&output.stderr) {
             tail if tail.is_empty() => tail,
+            // What the file held can no longer be blanked.
+            _ if home.mirror.has_lost_a_file() => {
+                "; one of its files changed during the run, so try again".into()
+            }
             tail => format!("; it said: {tail}"),
         };
         Err(match output.ending {

@@ -335,3 +335,12 @@ async fn users_do_not_meet_in_a_file_that_the_pod_has_lost() {
     fs::remove_file(pod.path("home/session")).unwrap();
     assert_eq!(tokens().await, ["alice", "bob"]);
 }
+
+#[tokio::test]
+async fn an_error_does_not_quote_a_file_that_was_replaced_during_the_run() {
+    let pod = Pod::new();
+    pod.write("home/key", "hunter-old");
+    pod.install("mine", r#"cat ~/key >&2; echo new > "$POD/next"; mv "$POD/next" "$POD/home/key"; exit 1"#);
+    let message = pod.error("mine").await;
+    assert!(message.contains("changed during the run") && !message.contains("hunter"), "{message}");
+}
