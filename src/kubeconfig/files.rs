@@ -144,11 +144,9 @@ impl Files {
         self.load.tokens.remove(&(path.into(), server.to_string()));
     }
 
-    /// Whether `kubeconfig` may not use `path`. A refusal holds in a replay, when the disk may no longer show why.
-    pub fn refuses(&mut self, path: &Path, kubeconfig: &Arc<Path>, out_of_bounds: bool) -> bool {
-        let (key, refused) = ((path.to_owned(), kubeconfig.clone()), &mut self.load.named.refused);
-        refused.extend(out_of_bounds.then(|| key.clone()));
-        refused.contains(&key)
+    /// See [`Named::refused`].
+    pub fn refused(&mut self) -> &mut HashSet<(PathBuf, Arc<Path>)> {
+        &mut self.load.named.refused
     }
 
     /// The PEM of a `field` that comes either as a file beside `kubeconfig` or as `field-data`.

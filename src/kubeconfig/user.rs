@@ -181,7 +181,7 @@ fn token(
     };
     let read = files.token(&path, server);
     // Checked after the read, so that a file which appears between the two is not let through.
-    if files.refuses(&path, &entry.file, is_out_of_bounds(&path, &entry.file, policy)) {
+    if is_refused(&path, &entry.file, policy, files) {
         files.forget_token(&path, server);
         return Err(format!(
             "its tokenFile {} is outside the kubeconfig's directory, and its content would go to the server; \
@@ -195,6 +195,16 @@ fn token(
             Err(format!("cannot read its tokenFile {}: {error}; mount that file too", shown(&path)))
         }
     }
+}
+
+/// A refusal holds in a replay, when the disk may no longer show why.
+fn is_refused(path: &Path, kubeconfig: &Arc<Path>, policy: &Policy, files: &mut Files) -> bool {
+    let key = (path.to_owned(), kubeconfig.clone());
+    if is_out_of_bounds(path, kubeconfig, policy) {
+        files.refused().insert(key);
+        return true;
+    }
+    files.refused().contains(&key)
 }
 
 fn is_out_of_bounds(path: &Path, kubeconfig: &Path, policy: &Policy) -> bool {
@@ -225,7 +235,7 @@ fn key_pair(
     let key = files.pem("client-key", user.client_key.as_deref(), data, file)?;
     if let Some(path) = user.client_key.as_deref().map(|path| beside(file, path))
         && policy.confine_keys
-        && files.refuses(&path, file, is_out_of_bounds(&path, file, policy))
+        && is_refused(&path, file, policy, files)
     {
         return Err(format!(
             "its client-key {} is outside the kubeconfig's directory, and callers would be given it; \

@@ -61,11 +61,14 @@ fn refuse_own_output(volume: &Volume, sources: &[PathBuf]) -> io::Result<()> {
 
 /// Files under our names are ours to replace only where a sidecar has been before.
 fn refuse_strangers_files(volume: &Volume) -> io::Result<()> {
+    if volume.lock().exists() {
+        return Ok(());
+    }
     let tokens = fs::read_dir(volume.tokens()).into_iter().flatten().flatten().map(|entry| entry.path());
     let mut ours = [volume.kubeconfig(), volume.proxy_kubeconfig(), volume.binary(), volume.front()]
         .into_iter()
         .chain(tokens);
-    match ours.find(|path| path.symlink_metadata().is_ok()).filter(|_| !volume.lock().exists()) {
+    match ours.find(|path| path.symlink_metadata().is_ok()) {
         Some(path) => Err(io::Error::other(format!(
             "{path:?} was not made by a sidecar, and would be replaced; move it, or give --dir an empty directory"
         ))),

@@ -129,24 +129,27 @@ impl Resolver<'_> {
     /// The best of the target's own among the `pods` that it selects.
     async fn own_pod(self, pods: &Objects, fresh: bool) -> Result<&Object, Error> {
         let target = &self.request.target;
-        let mut owners = vec![target.to_string()];
-        if target.kind == Kind::Deployment {
-            let running = pods.values().filter(|pod| pod.phase == "Running");
-            let sets: BTreeSet<_> =
-                running.filter_map(|pod| pod.controller.as_ref()?.strip_prefix("replicaset/")).collect();
-            let owned = try_join_all(sets.iter().map(|name| self.owns_replica_set(name, fresh))).await?;
-            owners.extend(
-                sets.iter()
-                    .zip(owned)
-                    .filter(|(_, owned)| *owned)
-                    .map(|(name, _)| format!("replicaset/{name}")),
-            );
-        }
-        // Selectors overlap, as a canary's or a migration job's often does. A service takes any pod.
-        let is_own = |pod: &&Object| {
-            target.kind == Kind::Service || pod.controller.as_ref().is_some_and(|it| owners.contains(it))
+        let owners = match target.kind {
+            Kind::Service => return best(pods.values(), target),
+            Kind::Deployment => self.own_replica_sets(pods, fresh).await?,
+            _ => vec![target.to_string()],
         };
-        best(pods.values().filter(is_own), target)
+        // Selectors overlap, as a canary's or a migration job's often does.
+        best(
+            pods.values().filter(|pod| pod.controller.as_ref().is_some_and(|it| owners.contains(it))),
+            target,
+        )
+    }
+
+    /// Those controllers of the running `pods` that belong to the deployment.
+    async fn own_replica_sets(self, pods: &Objects, fresh: bool) -> Result<Vec<String>, Error> {
+        let running = pods.values().filter(|pod| pod.phase == "Running");
+        let controllers: BTreeSet<_> = running.filter_map(|pod| pod.controller.as_ref()).collect();
+        let if_own = controllers.into_iter().map(|controller| async move {
+            let Some(name) = controller.strip_prefix("replicaset/") else { return Ok(None) };
+            Ok::<_, Error>(self.owns_replica_set(name, fresh).await?.then(|| controller.clone()))
+        });
+        Ok(try_join_all(if_own).await?.into_iter().flatten().collect())
     }
 
     async fn owns_replica_set(self, name: &str, fresh: bool) -> Result<bool, Error> {
